@@ -1,0 +1,18 @@
+/// A running CRC32c (RFC 5044 §4.4).
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Crc(u32);
+
+impl Crc {
+    pub(crate) const LEN: usize = 4;
+
+    #[inline]
+    #[must_use]
+    pub(crate) fn append(self, bytes: &[u8]) -> Self {
+        Self(crc32c::crc32c_append(self.0, bytes))
+    }
+
+    /// The least significant byte goes first, unlike every other field.
+    pub(crate) fn to_wire(self) -> [u8; Self::LEN] {
+        self.0.to_le_bytes()
+    }
+}
