@@ -1,0 +1,32 @@
+use bytes::{Buf, BufMut, BytesMut};
+
+const LENGTH_PREFIX: usize = size_of::<u32>();
+
+/// Segments that wait, in order, behind a message for which no receive is posted.
+#[derive(Debug, Default)]
+pub(crate) struct Held(BytesMut);
+
+impl Held {
+    /// The memory in use, so that empty segments count too.
+    pub(crate) fn bytes(&self) -> usize {
+        self.0.len()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn push(&mut self, segment: &[u8]) {
+        self.0.put_u32(segment.len() as u32);
+        self.0.put_slice(segment);
+    }
+
+    pub(crate) fn front(&self) -> Option<&[u8]> {
+        let (len, rest) = self.0.split_first_chunk()?;
+        Some(&rest[..u32::from_be_bytes(*len) as usize])
+    }
+
+    pub(crate) fn pop(&mut self) {
+        self.0.advance(self.front().map_or(0, |segment| LENGTH_PREFIX + segment.len()));
+    }
+}
