@@ -1,0 +1,88 @@
+use std::time::Duration;
+
+use crate::{ReadDepths, Revision, RtrSet};
+
+/// When a responder reports a connection for which no ready-to-receive message was negotiated.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Established {
+    /// Once its Reply is out. Programs that wait for this before their peer sends need it.
+    Reply,
+    /// When the initiator's first FPDU arrives.
+    FirstFrame,
+}
+
+/// How long each wait may last.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Timeouts {
+    /// For the Request, for the Reply (with TCP's own handshake), and for the first FPDU if the
+    /// connection is not established without it. Default 10 s each.
+    pub handshake: Duration,
+    /// For the rest of an FPDU that has begun to arrive. Default 30 s.
+    pub frame: Duration,
+    /// For a receive to be posted when a Send needs one. Zero is the strict behaviour of
+    /// RFC 5041. Default 5 s.
+    pub no_receive: Duration,
+    /// For a disconnect to finish, and again for the last bytes to leave. Default 5 s.
+    pub linger: Duration,
+    /// For any sign of life from the peer's TCP. Default 30 s.
+    pub dead_peer: Duration,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self {
+            handshake: Duration::from_secs(10),
+            frame: Duration::from_secs(30),
+            no_receive: Duration::from_secs(5),
+            linger: Duration::from_secs(5),
+            dead_peer: Duration::from_secs(30),
+        }
+    }
+}
+
+/// What one side of a connection asks for and puts up with.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Config {
+    /// Ask for CRCs. They are on if either side asks. Default true.
+    pub crc: bool,
+    /// Ask the peer to send markers. They are always sent to a peer that asks. Default false.
+    pub markers: bool,
+    /// The highest MPA revision to speak. Default 2.
+    pub revision: Revision,
+    /// The ready-to-receive messages to offer or accept. Default all.
+    ///
+    /// An initiator with none asks for client-server mode and sends no hidden message. Where
+    /// nothing is negotiated it sends an empty Write, or an empty Send if that is the only kind
+    /// here; the responder hides that Send only if it is configured the same way.
+    pub rtr: RtrSet,
+    /// When a responder reports a connection that negotiated no RTR. Default `Reply`.
+    pub established: Established,
+    /// The Reads and atomics to accept and to issue at once. Default 64 each.
+    pub read_depths: ReadDepths,
+    /// How many bytes may wait for a receive before TCP is left to push back. Default 256 KiB.
+    pub hold_limit: usize,
+    /// How many connections a listener keeps that have yet to send their Request, and how many
+    /// that have yet to be accepted or rejected. Default 1024 each.
+    pub backlog: usize,
+    /// How long each wait may last.
+    pub timeouts: Timeouts,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            crc: true,
+            markers: false,
+            revision: Revision::Two,
+            rtr: RtrSet::ALL,
+            established: Established::Reply,
+            read_depths: ReadDepths { ird: 64, ord: 64 },
+            hold_limit: 256 << 10,
+            backlog: 1024,
+            timeouts: Timeouts::default(),
+        }
+    }
+}

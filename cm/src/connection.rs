@@ -1,0 +1,430 @@
+//! The state machine of one connection.
+
+mod input;
+
+use std::{
+    mem,
+    time::{Duration, Instant},
+};
+
+use iwarp_mpa::{self as mpa, Gate, Kind};
+use iwarp_rdmap::{Outcome, Request, Stag, Stream};
+
+pub use self::input::Consumed;
+use crate::{
+    Agreement, Config, ConnectRequest, End, Farewell, Host, Rtr, Wait,
+    initiator::Initiator,
+    receiver::Receiver,
+    sender::Sender,
+    timers::{Timer, Timers, after},
+};
+
+/// How long an initiator waits, each time, before it repeats the empty Write to a silent peer.
+/// Linux's siw overlooks a first FPDU that follows its Reply closely, until more data arrives.
+const NUDGES: [Duration; 4] = [
+    Duration::from_millis(20),
+    Duration::from_millis(100),
+    Duration::from_millis(400),
+    Duration::from_millis(1500),
+];
+/// How long requests wait behind the gate before the log says why.
+const GATE_WARNING: Duration = Duration::from_secs(2);
+
+/// How far a connection has come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stage {
+    /// It has no transport yet. Requests are held.
+    Idle,
+    /// It is being set up. Requests are held.
+    Connecting,
+    /// It is up.
+    Established,
+    /// This side has disconnected; what was posted before is being finished.
+    Closing,
+    /// It is over. Requests are flushed.
+    Closed,
+}
+
+/// Something for the driver to do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Action {
+    /// Replace the transport with a new one to the same peer, and forget its input and output.
+    Redial,
+    /// Close the transport's sending direction.
+    HalfClose,
+    /// Call [`Connection::close`].
+    Close,
+}
+
+#[derive(Debug)]
+enum Phase {
+    Idle,
+    AwaitingReply {
+        initiator: Initiator,
+        /// What has arrived of the Reply.
+        reply: Vec<u8>,
+    },
+    Open(Open),
+    Closed,
+}
+
+#[derive(Debug)]
+struct Open {
+    agreement: Agreement,
+    sender: Sender,
+    receiver: Receiver,
+    /// Whether an FPDU has arrived.
+    heard: bool,
+    /// Whether part of one has.
+    mid_frame: bool,
+    nudges: std::slice::Iter<'static, Duration>,
+}
+
+impl Open {
+    fn new(agreement: Agreement, sender: Sender) -> Self {
+        let receiver = Receiver::new(agreement.inbound());
+        Self { agreement, sender, receiver, heard: false, mid_frame: false, nudges: NUDGES.iter() }
+    }
+}
+
+/// One iWARP connection, from before its transport exists until it has ended. `T` is the host's
+/// record of a request.
+#[derive(Debug)]
+pub struct Connection<T> {
+    stream: Stream<T>,
+    phase: Phase,
+    config: Config,
+    timers: Timers,
+    /// A startup frame that has yet to be handed to the driver.
+    startup: Vec<u8>,
+    /// The length of this side's startup frame, which FPDU positions do not count.
+    startup_len: u64,
+    /// FPDUs of the connection's own that precede RDMAP's next.
+    hidden: Vec<u8>,
+    /// The bytes that the transport has taken.
+    written: u64,
+    established: bool,
+    disconnecting: bool,
+    redial: bool,
+    nudge_due: bool,
+    gate_warned: bool,
+    /// How the connection ends once the held messages are delivered.
+    input_end: Option<End>,
+    end: Option<End>,
+}
+
+impl<T> Connection<T> {
+    /// An idle connection whose Reads name `sink`; see [`Stream::new`].
+    pub fn new(sink: Stag) -> Self {
+        Self {
+            stream: Stream::new(sink),
+            phase: Phase::Idle,
+            config: Config::default(),
+            timers: Timers::default(),
+            startup: Vec::new(),
+            startup_len: 0,
+            hidden: Vec::new(),
+            written: 0,
+            established: false,
+            disconnecting: false,
+            redial: false,
+            nudge_due: false,
+            gate_warned: false,
+            input_end: None,
+            end: None,
+        }
+    }
+
+    /// Starts as the initiator, on a transport that may still be connecting.
+    ///
+    /// # Panics
+    /// Unless the stage is [`Stage::Idle`].
+    pub fn connect(
+        &mut self,
+        config: &Config,
+        private_data: &[u8],
+        now: Instant,
+    ) -> Result<(), mpa::Error> {
+        let initiator = Initiator::new(config, private_data);
+        self.start(config, initiator.request()?);
+        self.phase = Phase::AwaitingReply { initiator, reply: Vec::new() };
+        self.timers.restart(Timer::Handshake, now, config.timeouts.handshake);
+        Ok(())
+    }
+
+    /// Starts as the responder, on the transport that brought `request`.
+    ///
+    /// # Panics
+    /// Unless the stage is [`Stage::Idle`].
+    pub fn accept(
+        &mut self,
+        request: &ConnectRequest,
+        config: &Config,
+        private_data: &[u8],
+        now: Instant,
+    ) -> Result<(), mpa::Error> {
+        let (reply, agreement) = request.answer(config, private_data);
+        self.start(config, reply.encode(Kind::Reply)?);
+        tracing::debug!(?reply, "sending the MPA Reply");
+        self.stream.start(agreement.read_depths);
+        if agreement.opener(config) == Some(Rtr::Send) {
+            self.stream.expect_empty_send();
+        }
+        let gate = Gate::new(agreement.outbound());
+        self.phase = Phase::Open(Open::new(agreement, Sender::Gated(gate)));
+        self.timers.restart(Timer::Handshake, now, config.timeouts.handshake);
+        Ok(())
+    }
+
+    fn start(&mut self, config: &Config, startup: Vec<u8>) {
+        assert_eq!(self.stage(), Stage::Idle, "a connection starts only once");
+        self.config = config.clone();
+        self.queue_startup(startup);
+    }
+
+    fn queue_startup(&mut self, startup: Vec<u8>) {
+        self.written = 0;
+        self.startup_len = startup.len() as u64;
+        self.startup = startup;
+    }
+
+    /// How far the connection has come.
+    #[inline]
+    pub fn stage(&self) -> Stage {
+        match self.phase {
+            Phase::Idle => Stage::Idle,
+            Phase::Closed => Stage::Closed,
+            _ if !self.established => Stage::Connecting,
+            _ if self.disconnecting => Stage::Closing,
+            _ => Stage::Established,
+        }
+    }
+
+    /// What the startup frames settled, while the connection lasts.
+    pub fn agreement(&self) -> Option<&Agreement> {
+        match &self.phase {
+            Phase::Open(open) => Some(&open.agreement),
+            _ => None,
+        }
+    }
+
+    /// Why the connection ended, or is about to.
+    pub fn end(&self) -> Option<&End> {
+        self.end.as_ref()
+    }
+
+    /// Queues a request. It is held until the connection may send, and flushed if it never may.
+    #[inline]
+    pub fn post(&mut self, request: Request<T>, host: &mut impl Host<Tag = T>) {
+        if matches!(self.phase, Phase::Closed) {
+            host.completed(request, Outcome::Flushed);
+        } else {
+            self.stream.post(request);
+        }
+    }
+
+    /// The requests that have not yet been handed back.
+    #[inline]
+    pub fn pending(&self) -> usize {
+        self.stream.pending()
+    }
+
+    /// Whether [`transmit`](Self::transmit) has anything to do.
+    #[inline]
+    pub fn has_output(&self) -> bool {
+        let has_fpdus = |open: &Open| match open.sender {
+            Sender::Open(_) => {
+                self.stream.has_output() || self.nudge_due || !self.hidden.is_empty()
+            }
+            Sender::Gated(_) | Sender::Finished => false,
+        };
+        self.end.is_none()
+            && (!self.startup.is_empty()
+                || matches!(&self.phase, Phase::Open(open) if has_fpdus(open)))
+    }
+
+    /// Appends the next bytes to `out`, in FPDUs that fit TCP segments of `emss` bytes. A startup
+    /// frame comes alone, since peers expect it in a TCP segment of its own.
+    #[inline]
+    pub fn transmit(&mut self, emss: usize, out: &mut Vec<u8>, host: &mut impl Host<Tag = T>) {
+        if self.end.is_some() {
+            return;
+        }
+        if !self.startup.is_empty() {
+            return out.extend(mem::take(&mut self.startup));
+        }
+        let Phase::Open(open) = &mut self.phase else { return };
+        if !self.hidden.is_empty() {
+            out.extend(mem::take(&mut self.hidden));
+        }
+        if mem::take(&mut self.nudge_due) {
+            open.sender.nudge(&mut self.stream, out);
+        }
+        if let Err(terminate) = open.sender.transmit(&mut self.stream, emss, out, host) {
+            self.fail(End::TerminateSent(terminate));
+        }
+    }
+
+    /// Notes that the transport has taken the next `len` bytes of output.
+    #[inline]
+    pub fn written(&mut self, len: usize, host: &mut impl Host<Tag = T>) {
+        self.written += len as u64;
+        let (Some(position), Phase::Open(open)) =
+            (self.written.checked_sub(self.startup_len), &self.phase)
+        else {
+            return;
+        };
+        if !self.established && open.agreement.peer_must_send_first {
+            self.establish(host);
+        }
+        self.stream.transmitted(position, host);
+    }
+
+    fn establish(&mut self, host: &mut impl Host<Tag = T>) {
+        if let Phase::Open(open) = &self.phase {
+            tracing::debug!(agreement = ?open.agreement, "established");
+            self.established = true;
+            self.timers.stop(Timer::Handshake);
+            host.established(&open.agreement);
+        }
+    }
+
+    /// When [`handle_timeout`](Self::handle_timeout) is next due. `now` is asked only if a timer
+    /// has to start.
+    #[inline]
+    pub fn deadline(&mut self, now: impl FnOnce() -> Instant) -> Option<Instant> {
+        if self.waits_at_gate() && !self.gate_warned {
+            self.timers.start_if_stopped(Timer::GateWarning, now(), GATE_WARNING);
+        }
+        self.timers.earliest()
+    }
+
+    #[inline]
+    fn waits_at_gate(&self) -> bool {
+        matches!(self.phase, Phase::Open(Open { sender: Sender::Gated(_), .. }))
+            && self.pending() > 0
+    }
+
+    /// Acts on the timers that have run out.
+    pub fn handle_timeout(&mut self, now: Instant) {
+        while let Some(timer) = self.timers.expired(now) {
+            match (timer, &mut self.phase) {
+                (Timer::Handshake, Phase::Open(_)) => self.fail(End::TimedOut(Wait::FirstFrame)),
+                (Timer::Handshake, _) => self.fail(End::TimedOut(Wait::Reply)),
+                (Timer::Frame, _) => self.fail(End::TimedOut(Wait::Frame)),
+                (Timer::Disconnect, _) => self.fail(End::TimedOut(Wait::Disconnect)),
+                (Timer::NoReceive, _) => self.give_up_on_held(),
+                (Timer::LastCall, _) => self.end_of_input(),
+                (Timer::Nudge, Phase::Open(open)) => {
+                    self.nudge_due = true;
+                    if let Some(wait) = open.nudges.next() {
+                        self.timers.restart(Timer::Nudge, now, *wait);
+                    }
+                }
+                (Timer::Nudge, _) => {}
+                (Timer::GateWarning, _) => self.warn_of_gate(),
+            }
+        }
+    }
+
+    fn warn_of_gate(&mut self) {
+        self.gate_warned = true;
+        if self.waits_at_gate() {
+            tracing::warn!(
+                "sends are held because the client has sent nothing yet, and an iWARP server must \
+                 not send first (RFC 5044 section 7.1.2); let the client speak first, or turn on \
+                 peer-to-peer mode there"
+            );
+        }
+    }
+
+    /// Starts an orderly close: what has been posted is finished, this direction is closed, and
+    /// messages are received until the peer closes too. A connection that is not up is aborted.
+    pub fn disconnect(&mut self, now: Instant) {
+        match self.stage() {
+            Stage::Idle | Stage::Connecting => self.fail(End::Aborted),
+            Stage::Established => {
+                self.disconnecting = true;
+                self.timers.restart(Timer::Disconnect, now, self.config.timeouts.linger);
+            }
+            Stage::Closing | Stage::Closed => {}
+        }
+    }
+
+    /// Ends the connection for the reason given, unless it has one already.
+    pub fn fail(&mut self, end: End) {
+        self.end.get_or_insert(end);
+    }
+
+    /// What the driver has to do now.
+    #[inline]
+    pub fn poll_action(&mut self) -> Option<Action> {
+        if self.end.is_some() {
+            return (!matches!(self.phase, Phase::Closed)).then_some(Action::Close);
+        }
+        if mem::take(&mut self.redial) {
+            return Some(Action::Redial);
+        }
+        let Phase::Open(open) = &mut self.phase else { return None };
+        let has_said_all = self.disconnecting
+            && match &open.sender {
+                Sender::Gated(_) => true,
+                Sender::Open(framer) => {
+                    self.stream.is_idle() && self.written == self.startup_len + framer.position()
+                }
+                Sender::Finished => false,
+            };
+        has_said_all.then(|| {
+            open.sender = Sender::Finished;
+            Action::HalfClose
+        })
+    }
+
+    /// Ends the connection: flushes its requests, tells the host, and returns what is left to do
+    /// on the transport.
+    ///
+    /// `unsent` is the output that the transport has not taken, or `None` if that is lost, so
+    /// that nothing may follow what it did take.
+    pub fn close(
+        &mut self,
+        unsent: Option<Vec<u8>>,
+        now: Instant,
+        host: &mut impl Host<Tag = T>,
+    ) -> Farewell {
+        let end = self.end.get_or_insert(End::Aborted).clone();
+        let phase = mem::replace(&mut self.phase, Phase::Closed);
+        let linger = match end {
+            // Nobody is there to wait for.
+            End::Transport(_) | End::TimedOut(Wait::Disconnect | Wait::Frame) => Duration::ZERO,
+            _ => self.config.timeouts.linger,
+        };
+        let deadline = after(now, linger);
+        let farewell = match (phase, unsent) {
+            (Phase::Closed, _) => return Farewell::new(Vec::new(), now),
+            (Phase::Open(mut open), Some(mut output)) => {
+                output.append(&mut self.startup);
+                output.append(&mut self.hidden);
+                if let End::TerminateSent(terminate) = &end {
+                    open.sender.terminate(&mut self.stream, terminate, &mut output);
+                }
+                Farewell::new(output, deadline)
+            }
+            (Phase::AwaitingReply { initiator, reply }, _) => {
+                let requested = self.written == self.startup_len;
+                let mut farewell =
+                    Farewell::new(Vec::new(), if requested { deadline } else { now });
+                if requested && matches!(end, End::Aborted | End::TimedOut(_)) {
+                    farewell.await_reply(initiator, self.config.clone(), reply);
+                }
+                farewell
+            }
+            _ => Farewell::new(Vec::new(), deadline),
+        };
+        tracing::debug!(%end, "connection ended");
+        self.timers = Timers::default();
+        self.stream.flush(host);
+        host.ended(&end, self.established);
+        farewell
+    }
+}

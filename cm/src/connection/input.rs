@@ -1,0 +1,289 @@
+//! What a connection does with the peer's bytes, and with their end.
+
+use std::{
+    io, mem,
+    time::{Duration, Instant},
+};
+
+use iwarp_mpa::{self as mpa, Deframed, Kind, Parsed, Startup};
+use iwarp_rdmap::{Cause, Opcode, Target, ddp::Header};
+
+use super::{Connection, Open, Phase};
+use crate::{End, Host, Rtr, Wait, receiver::Step, sender::Sender, timers::Timer};
+
+/// How long the news that the peer has closed waits for the application to post the next receive
+/// for a held message. A busy receiver gets them all; one that wants no more is not kept long.
+const LAST_CALL: Duration = Duration::from_millis(250);
+
+/// How much of its input a connection has used.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Consumed {
+    /// The bytes used. The driver keeps the rest, and offers it again with what follows.
+    pub len: usize,
+    /// How long the rest has to become before offering it is worthwhile.
+    pub needed: usize,
+}
+
+impl<T> Connection<T> {
+    /// Whether the driver should read. While it does not, TCP pushes back on the peer.
+    #[inline]
+    pub fn wants_input(&self) -> bool {
+        let has_room = self.stream.held_bytes() <= self.config.hold_limit;
+        has_room && self.end.is_none() && self.input_end.is_none()
+    }
+
+    /// Processes bytes from the transport. Markers are removed from `input` in place.
+    #[inline]
+    pub fn receive(
+        &mut self,
+        input: &mut [u8],
+        now: Instant,
+        host: &mut impl Host<Tag = T>,
+    ) -> Consumed {
+        let mut len = 0;
+        let needed = loop {
+            if self.end.is_some() {
+                return Consumed { len: input.len(), needed: 0 };
+            }
+            match self.step(&mut input[len..], now, host) {
+                Ok(Step::Finished(consumed)) => {
+                    len += consumed;
+                    self.timers.stop(Timer::Frame);
+                }
+                Ok(Step::Starved { consumed, needed }) => {
+                    len += consumed;
+                    break needed;
+                }
+                Err(end) => self.fail(end),
+            }
+        };
+        if let Phase::Open(open) = &mut self.phase {
+            open.mid_frame = len < input.len() || open.receiver.is_placing();
+        }
+        self.time_input(now);
+        Consumed { len, needed }
+    }
+
+    /// Where the next bytes from the transport belong, and how many, if the driver may read them
+    /// straight into place. That is never so with CRC on: a corrupt header can pass every check.
+    #[inline]
+    pub fn direct_target(&self) -> Option<(Target<'_, T>, usize)> {
+        match &self.phase {
+            Phase::Open(open) if self.end.is_none() => open.receiver.direct_target(&self.stream),
+            _ => None,
+        }
+    }
+
+    /// Notes that the driver has read `len` bytes into the [target](Self::direct_target).
+    #[inline]
+    pub fn placed(&mut self, len: usize) {
+        if let Phase::Open(open) = &mut self.phase {
+            open.receiver.placed(len);
+        }
+    }
+
+    /// Whether a message waits for a receive.
+    #[inline]
+    pub fn awaits_receive(&self) -> bool {
+        self.stream.held_bytes() > 0
+    }
+
+    /// Delivers held messages, now that the host has a receive.
+    pub fn receive_posted(&mut self, now: Instant, host: &mut impl Host<Tag = T>) {
+        if self.end.is_some() {
+            return;
+        }
+        match self.stream.release_held(host) {
+            Ok(false) => {}
+            Ok(true) => {
+                self.timers.stop(Timer::NoReceive);
+                self.timers.stop(Timer::LastCall);
+                self.time_input(now);
+            }
+            Err(failure) => self.fail(failure.into()),
+        }
+    }
+
+    /// Notes that the transport will bring no more: the peer has closed it, or it has failed.
+    pub fn input_closed(&mut self, error: Option<io::Error>, now: Instant) {
+        let wait = match &mut self.phase {
+            Phase::AwaitingReply { initiator, reply } => {
+                let hung_up = error.as_ref().is_none_or(|error| {
+                    matches!(
+                        error.kind(),
+                        io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe
+                    )
+                });
+                if hung_up
+                    && reply.is_empty()
+                    && initiator.fall_back()
+                    && let Ok(request) = initiator.request()
+                {
+                    tracing::debug!("the peer closed on a revision 2 Request; trying revision 1");
+                    self.queue_startup(request);
+                    self.redial = true;
+                    return self.timers.restart(
+                        Timer::Handshake,
+                        now,
+                        self.config.timeouts.handshake,
+                    );
+                }
+                Some(Wait::Reply)
+            }
+            Phase::Open(_) if !self.established => Some(Wait::FirstFrame),
+            Phase::Open(open) if open.mid_frame || self.stream.is_mid_message() => {
+                Some(Wait::Frame)
+            }
+            _ => None,
+        };
+        let orderly = wait.map_or(End::Closed, End::Interrupted);
+        self.input_end.get_or_insert(error.map_or(orderly, End::from));
+        self.time_input(now);
+    }
+
+    pub(super) fn end_of_input(&mut self) {
+        if let Some(end) = self.input_end.take() {
+            self.fail(end);
+        }
+    }
+
+    pub(super) fn give_up_on_held(&mut self) {
+        self.fail(End::TerminateSent(Box::new(self.stream.no_receive())));
+    }
+
+    /// Runs the timers that follow from the state of the input.
+    #[inline]
+    fn time_input(&mut self, now: Instant) {
+        let timeouts = &self.config.timeouts;
+        // A frame cannot be late while this side is not reading.
+        if matches!(&self.phase, Phase::Open(open) if open.mid_frame) && self.wants_input() {
+            self.timers.start_if_stopped(Timer::Frame, now, timeouts.frame);
+        } else {
+            self.timers.stop(Timer::Frame);
+        }
+        if !self.awaits_receive() {
+            self.end_of_input();
+        } else if self.input_end.is_some() {
+            self.timers.stop(Timer::NoReceive);
+            self.timers.start_if_stopped(Timer::LastCall, now, LAST_CALL.min(timeouts.no_receive));
+        } else {
+            self.timers.start_if_stopped(Timer::NoReceive, now, timeouts.no_receive);
+        }
+    }
+
+    #[inline]
+    fn step(
+        &mut self,
+        input: &mut [u8],
+        now: Instant,
+        host: &mut impl Host<Tag = T>,
+    ) -> Result<Step, End> {
+        let Phase::Open(open) = &mut self.phase else { return self.step_reply(input, now, host) };
+        if let Some(step) = open.receiver.continue_placing(input, &mut self.stream, host)? {
+            return Ok(step);
+        }
+        let fpdu = match open.receiver.deframe(input) {
+            Ok(Deframed::Fpdu(fpdu)) => fpdu,
+            // The first FPDU opens the gate, so nothing is done with it until it is whole.
+            Ok(Deframed::Incomplete { needed }) if !open.heard => {
+                return Ok(Step::Starved { consumed: 0, needed });
+            }
+            Ok(Deframed::Incomplete { needed }) => {
+                return self.step_incomplete(input, needed, host);
+            }
+            Err(error) => return Err(framing_error(error, &open.sender)),
+        };
+        if !mem::replace(&mut open.heard, true) {
+            open.sender.open_gate(&fpdu);
+            self.timers.stop(Timer::Nudge);
+            self.timers.stop(Timer::GateWarning);
+        }
+        if !self.established && starts_a_conversation(fpdu.ulpdu()) {
+            self.establish(host);
+        }
+        self.stream.receive(fpdu.ulpdu(), host)?;
+        if self.awaits_receive() && self.config.timeouts.no_receive.is_zero() {
+            self.give_up_on_held();
+        }
+        Ok(Step::Finished(fpdu.wire_len()))
+    }
+
+    fn step_incomplete(
+        &mut self,
+        input: &[u8],
+        needed: usize,
+        host: &mut impl Host<Tag = T>,
+    ) -> Result<Step, End> {
+        let starved = Step::Starved { consumed: 0, needed };
+        let Phase::Open(Open { receiver, .. }) = &mut self.phase else { return Ok(starved) };
+        let Some(header_len) = receiver.begin_placing(input, &mut self.stream, host)? else {
+            return Ok(starved);
+        };
+        Ok(match receiver.continue_placing(&input[header_len..], &mut self.stream, host)? {
+            Some(Step::Starved { consumed, needed }) => {
+                Step::Starved { consumed: header_len + consumed, needed }
+            }
+            _ => unreachable!("the FPDU is incomplete"),
+        })
+    }
+
+    fn step_reply(
+        &mut self,
+        input: &[u8],
+        now: Instant,
+        host: &mut impl Host<Tag = T>,
+    ) -> Result<Step, End> {
+        let Phase::AwaitingReply { initiator, reply } = &mut self.phase else {
+            return Ok(Step::Starved { consumed: input.len(), needed: 0 });
+        };
+        let mut consumed = 0;
+        let frame = loop {
+            match Startup::parse(Kind::Reply, reply).map_err(End::Mpa)? {
+                Parsed::Frame { frame, .. } => break frame,
+                Parsed::Incomplete { .. } if consumed == input.len() => {
+                    return Ok(Step::Starved { consumed, needed: 1 });
+                }
+                Parsed::Incomplete { needed } => {
+                    let end = input.len().min(consumed + needed - reply.len());
+                    reply.extend_from_slice(&input[consumed..end]);
+                    consumed = end;
+                }
+            }
+        };
+
+        let mut accepted = initiator.reply(&self.config, frame)?;
+        self.stream.start(accepted.agreement.read_depths);
+        let objection = accepted.objection;
+        if objection.is_none() {
+            accepted.open_gate(&self.config, &mut self.stream, &mut self.hidden);
+        }
+        let mut open = Open::new(accepted.agreement, Sender::Open(accepted.framer));
+        if open.agreement.opener(&self.config).is_some_and(|opener| opener != Rtr::Send)
+            && let Some(wait) = open.nudges.next()
+        {
+            self.timers.restart(Timer::Nudge, now, *wait);
+        }
+        self.phase = Phase::Open(open);
+        if let Some(cause) = objection {
+            return Err(End::TerminateSent(Box::new(cause.into())));
+        }
+        self.establish(host);
+        Ok(Step::Finished(consumed))
+    }
+}
+
+/// Whether a first FPDU is the peer's go-ahead, and not its Terminate or something unreadable.
+fn starts_a_conversation(segment: &[u8]) -> bool {
+    let opcode =
+        Header::parse(segment).ok().and_then(|header| Opcode::parse(header.ulp_control()).ok());
+    opcode.is_some_and(|opcode| opcode != Opcode::Terminate)
+}
+
+fn framing_error(error: mpa::Error, sender: &Sender) -> End {
+    let cause = if error == mpa::Error::Crc { Cause::CRC } else { Cause::MARKER };
+    match sender {
+        // RFC 5044 §7.1.2, rule 4 has no exception for a Terminate.
+        Sender::Gated(_) => End::Mpa(error),
+        _ => End::TerminateSent(Box::new(cause.into())),
+    }
+}
