@@ -35,7 +35,7 @@ pub enum Error {
     /// The message is not the queue's next.
     #[error("MSN out of range")]
     InvalidMsn,
-    /// The payload begins outside the untagged buffer.
+    /// The payload begins outside the untagged buffer, or ends a message that has a gap.
     #[error("invalid message offset")]
     InvalidOffset,
     /// The payload ends outside the untagged buffer.

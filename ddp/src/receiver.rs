@@ -59,20 +59,27 @@ impl ValidatedRange {
 /// Validates the segments of a stream with `QUEUES` queues, over a transport that keeps order.
 #[derive(Debug)]
 pub struct Receiver<const QUEUES: usize> {
-    next_msn: [Msn; QUEUES],
+    queues: [Queue; QUEUES],
     failed: bool,
+}
+
+/// The message that a queue expects, or is receiving.
+#[derive(Debug, Clone, Copy)]
+struct Queue {
+    msn: Msn,
+    arrived: u32,
 }
 
 impl<const QUEUES: usize> Receiver<QUEUES> {
     /// A receiver that has seen nothing.
     pub fn new() -> Self {
-        Self { next_msn: [Msn::FIRST; QUEUES], failed: false }
+        Self { queues: [Queue { msn: Msn::FIRST, arrived: 0 }; QUEUES], failed: false }
     }
 
     /// The number that the next message of `queue` must carry, if the queue exists.
     #[inline]
     pub fn expected(&self, queue: QueueNumber) -> Option<Msn> {
-        self.next_msn.get(queue.0 as usize).copied()
+        self.queues.get(queue.0 as usize).map(|queue| queue.msn)
     }
 
     /// Checks a tagged segment with `len` bytes of payload against the buffer that `lookup`
@@ -106,18 +113,23 @@ impl<const QUEUES: usize> Receiver<QUEUES> {
         len: u32,
         capacity: Option<u32>,
     ) -> Result<ValidatedRange, Error> {
-        self.check(|next_msn| {
-            let expected = next_msn.get_mut(header.queue.0 as usize).ok_or(Error::InvalidQueue)?;
+        self.check(|queues| {
+            let queue = queues.get_mut(header.queue.0 as usize).ok_or(Error::InvalidQueue)?;
             // RFC 5041 §5.3: messages are sent in order, and the transport keeps it.
-            if header.msn != *expected {
+            if header.msn != queue.msn {
                 return Err(Error::InvalidMsn);
             }
             let room = capacity.ok_or(Error::NoBuffer)?.checked_sub(header.offset);
             if len > room.ok_or(Error::InvalidOffset)? {
                 return Err(Error::TooLong);
             }
+            queue.arrived = queue.arrived.saturating_add(len);
             if header.last {
-                *expected = expected.next();
+                // RFC 5041 §5.4: a message with a part missing is not delivered.
+                if queue.arrived < header.offset + len {
+                    return Err(Error::InvalidOffset);
+                }
+                *queue = Queue { msn: queue.msn.next(), arrived: 0 };
             }
             Ok(ValidatedRange { offset: header.offset.into(), len })
         })
@@ -126,12 +138,12 @@ impl<const QUEUES: usize> Receiver<QUEUES> {
     #[inline]
     fn check(
         &mut self,
-        checks: impl FnOnce(&mut [Msn; QUEUES]) -> Result<ValidatedRange, Error>,
+        checks: impl FnOnce(&mut [Queue; QUEUES]) -> Result<ValidatedRange, Error>,
     ) -> Result<ValidatedRange, Error> {
         if self.failed {
             return Err(Error::StreamFailed);
         }
-        checks(&mut self.next_msn).inspect_err(|_| self.failed = true)
+        checks(&mut self.queues).inspect_err(|_| self.failed = true)
     }
 }
 

@@ -8,7 +8,7 @@ use crate::{
     Atomic, AtomicRequest, AtomicResponse, Cause, Delivery, Host, Offender, Opcode, Outcome,
     ReadRequest, Remote, Revoked, Stag, Stream, Target, Terminate,
     held::Held,
-    opcode::{QUEUES, SEND_QUEUE},
+    opcode::{QUEUES, SEND_QUEUE, TERMINATE_QUEUE},
     requester::Ticket,
 };
 
@@ -114,7 +114,9 @@ impl<T> Stream<T> {
 
     /// Whether a message of the peer's is unfinished.
     pub fn is_mid_message(&self) -> bool {
-        self.inbound.writing.is_some() || self.inbound.open.iter().any(Option::is_some)
+        self.inbound.writing.is_some()
+            || self.inbound.open.iter().any(Option::is_some)
+            || self.requester.is_mid_response()
     }
 
     /// The bytes that wait for a receive to be posted.
@@ -182,8 +184,29 @@ impl<T> Stream<T> {
                 let len = (len - header.wire_len()) as u32;
                 Arriving { segment, header, opcode, destination, len, placed: 0 }
             })),
-            Err(cause) => Err(violation(cause, Some(segment))),
+            Err(cause) => Err(self.refuse(cause, segment, arrived)),
         }
+    }
+
+    /// A Terminate is never answered, however malformed: its sender has stopped listening.
+    #[cold]
+    fn refuse(&mut self, cause: Cause, segment: Offender, arrived: &[u8]) -> Failure {
+        match Header::parse(arrived) {
+            Ok(Header::Untagged(header))
+                if header.queue == TERMINATE_QUEUE
+                    && Opcode::parse(header.ulp_control) == Ok(Opcode::Terminate) =>
+            {
+                self.terminated(if header.offset == 0 { &arrived[Untagged::LEN..] } else { &[] })
+            }
+            _ => violation(cause, Some(segment)),
+        }
+    }
+
+    #[cold]
+    fn terminated(&mut self, payload: &[u8]) -> Failure {
+        let terminate = Terminate::parse(payload).unwrap_or(Cause::UNSPECIFIED_OPERATION.into());
+        self.requester.blame(&terminate);
+        Failure::Terminated(Box::new(terminate))
     }
 
     /// Where the next byte of a segment belongs, if that is in the host's memory.
@@ -432,13 +455,7 @@ impl<T> Stream<T> {
                 let response = AtomicResponse::parse(payload).ok_or_else(too_short)?;
                 self.atomic_response(response, last, host)
             }
-            Opcode::Terminate => {
-                // RFC 5040 §5.4 forbids answering a Terminate, however malformed.
-                let terminate =
-                    Terminate::parse(payload).unwrap_or(Cause::UNSPECIFIED_OPERATION.into());
-                self.requester.blame(&terminate);
-                Err(Failure::Terminated(Box::new(terminate)))
-            }
+            Opcode::Terminate => Err(self.terminated(payload)),
             opcode => {
                 let immediate = Some(payload.try_into().map_err(|_| too_short())?);
                 let len = mem::take(&mut self.inbound.written);

@@ -105,6 +105,10 @@ impl<T> Requester<T> {
         self.outstanding.iter_mut().find(|request| request.is_read == is_read)
     }
 
+    pub(crate) fn is_mid_response(&self) -> bool {
+        self.outstanding.iter().any(|request| request.arrived > 0)
+    }
+
     pub(crate) fn answered(&mut self, is_read: bool) {
         let position = self.outstanding.iter().position(|request| request.is_read == is_read);
         let answered = position.and_then(|position| self.outstanding.remove(position));
