@@ -184,7 +184,6 @@ impl<T> Connection<T> {
     }
 
     fn queue_startup(&mut self, startup: Vec<u8>) {
-        self.written = 0;
         self.startup_len = startup.len() as u64;
         self.startup = startup;
     }
@@ -240,6 +239,7 @@ impl<T> Connection<T> {
             Sender::Gated(_) | Sender::Finished => false,
         };
         self.end.is_none()
+            && !self.redial
             && (!self.startup.is_empty()
                 || matches!(&self.phase, Phase::Open(open) if has_fpdus(open)))
     }
@@ -248,7 +248,7 @@ impl<T> Connection<T> {
     /// frame comes alone, since peers expect it in a TCP segment of its own.
     #[inline]
     pub fn transmit(&mut self, emss: usize, out: &mut Vec<u8>, host: &mut impl Host<Tag = T>) {
-        if self.end.is_some() {
+        if self.end.is_some() || self.redial {
             return;
         }
         if !self.startup.is_empty() {
@@ -364,6 +364,7 @@ impl<T> Connection<T> {
             return (!matches!(self.phase, Phase::Closed)).then_some(Action::Close);
         }
         if mem::take(&mut self.redial) {
+            self.written = 0;
             return Some(Action::Redial);
         }
         let Phase::Open(open) = &mut self.phase else { return None };
@@ -411,7 +412,7 @@ impl<T> Connection<T> {
                 Farewell::new(output, deadline)
             }
             (Phase::AwaitingReply { initiator, reply }, _) => {
-                let requested = self.written == self.startup_len;
+                let requested = !self.redial && self.written == self.startup_len;
                 let mut farewell =
                     Farewell::new(Vec::new(), if requested { deadline } else { now });
                 if requested && matches!(end, End::Aborted | End::TimedOut(_)) {

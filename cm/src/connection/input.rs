@@ -107,6 +107,8 @@ impl<T> Connection<T> {
     /// Notes that the transport will bring no more: the peer has closed it, or it has failed.
     pub fn input_closed(&mut self, error: Option<io::Error>, now: Instant) {
         let wait = match &mut self.phase {
+            // The transport is about to be replaced.
+            Phase::AwaitingReply { .. } if self.redial => return,
             Phase::AwaitingReply { initiator, reply } => {
                 let hung_up = error.as_ref().is_none_or(|error| {
                     matches!(
@@ -131,9 +133,6 @@ impl<T> Connection<T> {
                 Some(Wait::Reply)
             }
             Phase::Open(_) if !self.established => Some(Wait::FirstFrame),
-            Phase::Open(open) if open.mid_frame || self.stream.is_mid_message() => {
-                Some(Wait::Frame)
-            }
             _ => None,
         };
         let orderly = wait.map_or(End::Closed, End::Interrupted);
@@ -142,9 +141,19 @@ impl<T> Connection<T> {
     }
 
     pub(super) fn end_of_input(&mut self) {
-        if let Some(end) = self.input_end.take() {
-            self.fail(end);
+        match self.input_end.take() {
+            // Only now is it known whether the held segments added up to whole messages.
+            Some(End::Closed) if self.is_cut_short() => self.fail(End::Interrupted(Wait::Frame)),
+            Some(end) => self.fail(end),
+            None => {}
         }
+    }
+
+    /// A peer that is told to go may stop wherever it is; any other must finish its message.
+    fn is_cut_short(&self) -> bool {
+        let Phase::Open(open) = &self.phase else { return false };
+        let was_told = matches!(open.sender, Sender::Finished);
+        !was_told && (open.mid_frame || self.stream.is_mid_message())
     }
 
     pub(super) fn give_up_on_held(&mut self) {
@@ -184,8 +193,8 @@ impl<T> Connection<T> {
         }
         let fpdu = match open.receiver.deframe(input) {
             Ok(Deframed::Fpdu(fpdu)) => fpdu,
-            // The first FPDU opens the gate, so nothing is done with it until it is whole.
-            Ok(Deframed::Incomplete { needed }) if !open.heard => {
+            // An FPDU that opens the gate or establishes the connection has to be whole first.
+            Ok(Deframed::Incomplete { needed }) if !open.heard || !self.established => {
                 return Ok(Step::Starved { consumed: 0, needed });
             }
             Ok(Deframed::Incomplete { needed }) => {
