@@ -1,0 +1,286 @@
+//! The background thread, which sleeps until a socket is ready or a timer runs out.
+//!
+//! It uses epoll directly, level-triggered, so that a turn may stop at its budget and a socket may
+//! pass between this thread and a polling one without anybody remembering its readiness.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    io,
+    mem::MaybeUninit,
+    os::fd::OwnedFd,
+    panic::{self, AssertUnwindSafe},
+    sync::{
+        Arc, Condvar, Weak,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use rustix::{
+    event::epoll::{self, EventData, EventFlags},
+    time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec},
+};
+
+use crate::{
+    os::{self, process::Private},
+    socket::Socket,
+    sync::Mutex,
+};
+
+/// The engine of this process, once something has needed one.
+pub(crate) static CURRENT: Mutex<Option<&'static Engine>> = Mutex::new(None);
+
+/// How long `exit` waits for the background thread to take notice. The exiting thread may have
+/// been interrupted with a lock held.
+const EXIT_PATIENCE: Duration = Duration::from_secs(2);
+const TIMER: Token = Token(0);
+
+/// Names a [`Watch`]. None is ever reused, and later ones are greater.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Token(u64);
+
+/// Something that the background thread serves. A call may come when there is nothing to do.
+pub(crate) trait Source: Send + Sync {
+    /// The socket of a watch may be ready.
+    fn ready(&self, _token: Token, _events: EventFlags) {}
+
+    /// The deadline of a watch has passed. This has to call [`Watch::expired`].
+    fn timed_out(&self, token: Token, now: Instant);
+
+    /// The process is exiting.
+    fn exiting(&self) {}
+}
+
+#[derive(Debug)]
+pub(crate) struct Engine {
+    epoll: Private<OwnedFd>,
+    timer: Private<OwnedFd>,
+    last_token: AtomicU64,
+    sources: Mutex<HashMap<Token, Weak<dyn Source>>>,
+    deadlines: Mutex<BTreeSet<(Instant, Token)>>,
+    exiting: AtomicBool,
+    exit: Mutex<Exit>,
+    exit_changed: Condvar,
+}
+
+#[derive(Debug, Default)]
+struct Exit {
+    /// Whether every source has been told.
+    announced: bool,
+    /// The watches that an exit waits for, and until when.
+    awaited: HashMap<Token, Instant>,
+}
+
+impl Engine {
+    fn current() -> io::Result<&'static Self> {
+        os::process::install_hooks();
+        let mut current = CURRENT.lock();
+        if let Some(engine) = *current {
+            return Ok(engine);
+        }
+        let epoll = new_epoll()?;
+        let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
+        let timer = Private::open(|| Ok(time::timerfd_create(TimerfdClockId::Monotonic, flags)?))?;
+        epoll::add(&epoll, &timer, EventData::new_u64(TIMER.0), EventFlags::IN)?;
+        let (hand_over, handed) = std::sync::mpsc::channel::<&Self>();
+        os::thread::spawn("iwarp", move || handed.into_iter().for_each(Self::run))?;
+        let engine = Box::leak(Box::new(Self {
+            epoll,
+            timer,
+            last_token: AtomicU64::new(TIMER.0),
+            sources: Mutex::default(),
+            deadlines: Mutex::default(),
+            exiting: AtomicBool::new(false),
+            exit: Mutex::default(),
+            exit_changed: Condvar::new(),
+        }));
+        hand_over.send(engine).map_err(|_| io::Error::other("the background thread has ended"))?;
+        Ok(current.insert(engine))
+    }
+
+    fn run(&self) {
+        let mut events = [MaybeUninit::uninit(); 64];
+        loop {
+            let ready = match epoll::wait(&self.epoll, &mut events, None) {
+                Ok((ready, _)) => ready,
+                Err(rustix::io::Errno::INTR) => continue,
+                Err(error) => return tracing::error!("the background thread cannot wait: {error}"),
+            };
+            for event in ready {
+                match Token(event.data.u64()) {
+                    TIMER => self.run_timers(),
+                    token => self.call(token, |source| source.ready(token, event.flags)),
+                }
+            }
+        }
+    }
+
+    fn call(&self, token: Token, call: impl FnOnce(&dyn Source)) {
+        let source = self.sources.lock().get(&token).and_then(Weak::upgrade);
+        if let Some(source) = source
+            && panic::catch_unwind(AssertUnwindSafe(|| call(&*source))).is_err()
+        {
+            tracing::error!("the background thread panicked while serving a connection");
+        }
+    }
+
+    fn run_timers(&self) {
+        let now = Instant::now();
+        loop {
+            let mut deadlines = self.deadlines.lock();
+            let Some(&(_, token)) = deadlines.first().filter(|(deadline, _)| *deadline <= now)
+            else {
+                self.set_timer(deadlines.first().map(|(deadline, _)| *deadline));
+                break;
+            };
+            deadlines.pop_first();
+            drop(deadlines);
+            self.call(token, |source| source.timed_out(token, now));
+        }
+        if self.exiting.swap(false, Ordering::AcqRel) {
+            let tokens: Vec<_> = self.sources.lock().keys().copied().collect();
+            tokens.into_iter().for_each(|token| self.call(token, |source| source.exiting()));
+            self.exit.lock().announced = true;
+            self.exit_changed.notify_all();
+        }
+    }
+
+    /// Setting the timer also clears its readiness.
+    fn set_timer(&self, deadline: Option<Instant>) {
+        const ZERO: Timespec = Timespec { tv_sec: 0, tv_nsec: 0 };
+        let wait = deadline.map(|deadline| {
+            deadline.saturating_duration_since(Instant::now()).max(Duration::from_nanos(1))
+        });
+        let it_value = wait.and_then(|wait| wait.try_into().ok()).unwrap_or(ZERO);
+        let setting = Itimerspec { it_interval: ZERO, it_value };
+        // This fails only for the engine that a child has inherited, which has no thread.
+        let _ = time::timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &setting);
+    }
+
+    fn reschedule(&self, token: Token, old: Option<Instant>, new: Option<Instant>) {
+        let mut deadlines = self.deadlines.lock();
+        let first = deadlines.first().copied();
+        if let Some(old) = old {
+            deadlines.remove(&(old, token));
+        }
+        deadlines.extend(new.map(|new| (new, token)));
+        if deadlines.first().copied() != first {
+            self.set_timer(deadlines.first().map(|(deadline, _)| *deadline));
+        }
+    }
+
+    /// Ends every connection, and waits for their last bytes to leave.
+    pub(crate) fn wind_down(&self) {
+        let started = Instant::now();
+        self.exiting.store(true, Ordering::Release);
+        self.reschedule(TIMER, None, Some(started));
+        let mut exit = self.exit.lock();
+        loop {
+            let limit = match exit.announced {
+                true => exit.awaited.values().max().copied(),
+                false => Some(started + EXIT_PATIENCE),
+            };
+            let Some(wait) = limit.and_then(|it| it.checked_duration_since(Instant::now())) else {
+                return;
+            };
+            let Ok((woken, _)) = self.exit_changed.wait_timeout(exit, wait) else { return };
+            exit = woken;
+        }
+    }
+}
+
+pub(crate) fn new_epoll() -> io::Result<Private<OwnedFd>> {
+    Private::open(|| Ok(epoll::create(epoll::CreateFlags::CLOEXEC)?))
+}
+
+/// A source's claim on the background thread: at most one socket, and one deadline.
+#[derive(Debug)]
+pub(crate) struct Watch {
+    engine: &'static Engine,
+    token: Token,
+    socket: Option<Arc<Socket>>,
+    interest: EventFlags,
+    deadline: Option<Instant>,
+    delays_exit: bool,
+}
+
+impl Watch {
+    /// Starts the background thread, if this is the first.
+    pub(crate) fn new(source: Weak<dyn Source>, socket: Option<Arc<Socket>>) -> io::Result<Self> {
+        let engine = Engine::current()?;
+        let token = Token(engine.last_token.fetch_add(1, Ordering::Relaxed) + 1);
+        engine.sources.lock().insert(token, source);
+        let interest = EventFlags::empty();
+        Ok(Self { engine, token, socket, interest, deadline: None, delays_exit: false })
+    }
+
+    pub(crate) fn token(&self) -> Token {
+        self.token
+    }
+
+    /// A socket of no interest leaves epoll altogether, or its errors would still be reported.
+    #[inline]
+    pub(crate) fn set_interest(&mut self, interest: EventFlags) -> io::Result<()> {
+        let Some(socket) = self.socket.as_deref().filter(|_| interest != self.interest) else {
+            return Ok(());
+        };
+        let (epoll, data) = (&self.engine.epoll, EventData::new_u64(self.token.0));
+        match (self.interest.is_empty(), interest.is_empty()) {
+            (true, _) => epoll::add(epoll, socket, data, interest)?,
+            (_, true) => epoll::delete(epoll, socket)?,
+            _ => epoll::modify(epoll, socket, data, interest)?,
+        }
+        self.interest = interest;
+        Ok(())
+    }
+
+    /// Asks to be woken no later than `deadline`. An earlier one stands: waking in vain once
+    /// costs less than moving a timer for every message.
+    #[inline]
+    pub(crate) fn wake_by(&mut self, deadline: Instant) {
+        if self.deadline.is_none_or(|current| deadline < current) {
+            self.engine.reschedule(self.token, self.deadline.replace(deadline), Some(deadline));
+        }
+    }
+
+    /// Forgets the deadline, whether it has passed or is no longer wanted.
+    pub(crate) fn expired(&mut self) {
+        if let Some(deadline) = self.deadline.take() {
+            self.engine.reschedule(self.token, Some(deadline), None);
+        }
+    }
+
+    /// Makes an exit of the process wait for this watch to be dropped, until `deadline`.
+    pub(crate) fn delay_exit(&mut self, deadline: Instant) {
+        self.delays_exit = true;
+        self.engine.exit.lock().awaited.insert(self.token, deadline);
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        // The engine that a child has inherited is dead, and its locks may be held for ever.
+        if !CURRENT.lock().is_some_and(|current| std::ptr::eq(current, self.engine)) {
+            return;
+        }
+        let _ = self.set_interest(EventFlags::empty());
+        self.expired();
+        self.engine.sources.lock().remove(&self.token);
+        if self.delays_exit {
+            let mut exit = self.engine.exit.lock();
+            exit.awaited.remove(&self.token);
+            if exit.awaited.is_empty() {
+                self.engine.exit_changed.notify_all();
+            }
+        }
+    }
+}
+
+/// The events to wait for.
+#[inline]
+pub(crate) fn interest(input: bool, output: bool) -> EventFlags {
+    let mut flags = EventFlags::empty();
+    flags.set(EventFlags::IN, input);
+    flags.set(EventFlags::OUT, output);
+    flags
+}

@@ -1,0 +1,52 @@
+//! A software RNIC: iWARP over ordinary TCP sockets.
+//!
+//! This crate gives the protocol crates what they lack: sockets, registered memory, queues, time
+//! and a thread. It is the engine under the `iwarp` crate, which applications should use, and
+//! under the replacement libibverbs.
+//!
+//! A thread that posts or polls does the work itself. One background thread per process, which
+//! never spins, serves peers while the application does neither.
+//!
+//! Queues are generic over a tag, which goes in with each request and comes back with its
+//! [`Completion`]. The tag of a request that finishes unsignaled is dropped.
+//!
+//! Observers are called with a lock held, on whichever thread made the progress. They may queue
+//! what they learn, in an [`EventQueue`] for example, but must not call back into their source.
+
+mod completion;
+mod completion_queue;
+mod engine;
+mod error;
+mod event_queue;
+mod incoming;
+pub mod limits;
+mod lingering;
+mod listener;
+mod memory;
+mod os;
+mod pool;
+mod progress;
+mod queue_pair;
+mod receive_queue;
+pub mod settings;
+mod socket;
+mod sync;
+mod work;
+
+pub use completion::{Completion, Kind, Status};
+pub use completion_queue::{CompletionQueue, Notice, Wake};
+pub use error::{Error, Refused};
+pub use event_queue::EventQueue;
+pub use incoming::Incoming;
+pub use iwarp_cm::{
+    Agreement, Config, End, Established, ReadDepths, Revision, Role, Rtr, RtrSet, Stage, Timeouts,
+    Wait,
+};
+pub use iwarp_rdmap::{Atomic, Cause, Operation, Remote, Stag, Terminate};
+pub use listener::Listener;
+pub use memory::{Access, Binding, Domain, Region, Sge, Window};
+pub use os::copy::{copy_in, copy_out};
+pub use queue_pair::{Capacity, Event, Posting, QueuePair, QueuePairOptions};
+pub use receive_queue::SharedReceiveQueue;
+pub use socket::{Addresses, Port, PortOptions};
+pub use work::{Action, Payload, Work};

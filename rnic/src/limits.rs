@@ -1,0 +1,16 @@
+//! The most that the software RNIC allows.
+
+/// Bytes in one message.
+pub const MESSAGE: u32 = 1 << 31;
+/// Requests in a send queue, receive queue or shared receive queue.
+pub const QUEUE_DEPTH: u32 = 1 << 16;
+/// Completions in a completion queue.
+pub const COMPLETIONS: u32 = 1 << 22;
+/// Entries in a scatter/gather list.
+pub const SGES: u32 = 32;
+/// Bytes that a request can carry inline.
+pub const INLINE: u32 = 1024;
+/// Reads and atomics outstanding in each direction of a connection.
+pub const READ_DEPTH: u16 = 128;
+/// Regions and windows in a process. Half of all keys stay free, so that none returns soon.
+pub const KEYS: u32 = 1 << 23;

@@ -1,0 +1,106 @@
+//! The process's STags: hard to guess, and slow to be reused (RFC 5042 §6.2).
+
+use std::{
+    collections::BTreeMap,
+    hash::{BuildHasher, RandomState},
+    sync::{Arc, PoisonError, RwLock, RwLockWriteGuard},
+};
+
+use iwarp_rdmap::Stag;
+
+use super::Mapping;
+use crate::{Error, limits, os::process};
+
+/// An STag is a 24-bit index and a byte that a window's owner chooses.
+const KEY_BITS: u32 = 8;
+const HALF_INDEX_BITS: u32 = 12;
+
+static TABLE: RwLock<Table> =
+    RwLock::new(Table { slots: BTreeMap::new(), issued: 0, secret: None });
+
+pub(crate) struct Table {
+    /// By index. An unbound window has a slot without a mapping.
+    slots: BTreeMap<u32, Option<Arc<Mapping>>>,
+    issued: u64,
+    secret: Option<RandomState>,
+}
+
+impl Table {
+    /// Walks all indices in a secret order, which differs between a process and its children.
+    fn next_key(&mut self) -> Stag {
+        const HALF: u32 = (1 << HALF_INDEX_BITS) - 1;
+        let (secret, process) = (self.secret.get_or_insert_default(), std::process::id());
+        loop {
+            self.issued += 1;
+            let count = self.issued as u32;
+            // A Feistel network is a permutation whatever its round function.
+            let (left, right) = (0..6).fold(
+                (count >> HALF_INDEX_BITS & HALF, count & HALF),
+                |(left, right), round| {
+                    (right, left ^ secret.hash_one((process, round, right)) as u32 & HALF)
+                },
+            );
+            let index = left << HALF_INDEX_BITS | right;
+            if index != 0 && !self.slots.contains_key(&index) {
+                let byte = secret.hash_one((process, self.issued)) as u8;
+                return Stag(index << KEY_BITS | u32::from(byte));
+            }
+        }
+    }
+}
+
+pub(super) fn index(key: Stag) -> u32 {
+    key.0 >> KEY_BITS
+}
+
+/// Keeps every other thread out of the table.
+pub(crate) fn freeze() -> RwLockWriteGuard<'static, Table> {
+    TABLE.write().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A key that names nothing.
+pub(crate) fn unlisted() -> Stag {
+    process::install_hooks();
+    freeze().next_key()
+}
+
+/// A key whose index is the caller's until it is [released](release).
+pub(super) fn reserve() -> Result<Stag, Error> {
+    process::install_hooks();
+    let mut table = freeze();
+    let count = table.slots.len() as u64 + 1;
+    Error::check_limit("the number of regions and windows", count, limits::KEYS)?;
+    let key = table.next_key();
+    table.slots.insert(index(key), None);
+    Ok(key)
+}
+
+pub(super) fn publish(mapping: Arc<Mapping>) {
+    freeze().slots.insert(index(mapping.key), Some(mapping));
+}
+
+pub(super) fn release(key: Stag) {
+    freeze().slots.remove(&index(key));
+}
+
+/// The keys that one queue has used lately, so that its traffic takes no lock.
+#[derive(Debug, Default)]
+pub(crate) struct Cache {
+    recent: [Option<Arc<Mapping>>; 4],
+    oldest: usize,
+}
+
+impl Cache {
+    /// What `key` names, if it is valid.
+    #[inline]
+    pub(crate) fn find(&mut self, key: Stag) -> Option<&Arc<Mapping>> {
+        let is_named = |mapping: &Arc<Mapping>| mapping.key == key && mapping.is_valid();
+        if let Some(at) = self.recent.iter().position(|it| it.as_ref().is_some_and(is_named)) {
+            return self.recent[at].as_ref();
+        }
+        let table = TABLE.read().unwrap_or_else(PoisonError::into_inner);
+        let mapping = table.slots.get(&index(key))?.as_ref().filter(|it| is_named(it))?;
+        self.oldest = (self.oldest + 1) % self.recent.len();
+        Some(self.recent[self.oldest].insert(mapping.clone()))
+    }
+}

@@ -1,0 +1,8 @@
+//! What the standard library does not offer. With `memory::mapping`, this holds all the
+//! crate's `unsafe` code.
+#![allow(unsafe_code)]
+
+pub(crate) mod copy;
+pub(crate) mod process;
+pub(crate) mod thread;
+pub(crate) mod vectored;

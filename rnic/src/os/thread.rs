@@ -1,0 +1,41 @@
+//! Starting a thread that the application does not notice.
+
+use std::{io, mem::MaybeUninit, ptr, thread};
+
+/// The shortest time slice that Linux grants, in nanoseconds.
+const SHORT_SLICE: u64 = 100_000;
+
+/// Starts a thread that takes no signals, and that preempts a spinning one when it wakes.
+pub(crate) fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: `sigfillset` initializes `all`, and `pthread_sigmask` initializes `before`.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+    }
+    let spawned = thread::Builder::new().name(name.into()).spawn(|| {
+        shorten_slice();
+        run();
+    });
+    // SAFETY: `before` was initialized above.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
+    spawned.map(drop)
+}
+
+/// From Linux 6.12 on, a waking thread with a shorter slice runs ahead of the current one.
+/// Elsewhere this has no effect.
+fn shorten_slice() {
+    let mut attributes = MaybeUninit::<libc::sched_attr>::zeroed();
+    // SAFETY: the kernel fills in, then reads, a struct of the size given, for which zeros are
+    // valid too.
+    unsafe {
+        let size = size_of::<libc::sched_attr>();
+        if libc::syscall(libc::SYS_sched_getattr, 0, attributes.as_mut_ptr(), size, 0) == 0 {
+            let mut attributes = attributes.assume_init();
+            if attributes.sched_policy == libc::SCHED_OTHER as u32 {
+                attributes.sched_runtime = SHORT_SLICE;
+                libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
+            }
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! Scratch buffers that connections borrow only while they have bytes in them.
+
+use std::{cell::Cell, thread::LocalKey};
+
+use crate::sync::Mutex;
+
+/// How many spares the process keeps, beyond each thread's one.
+const SHARED_SPARES: usize = 64;
+
+/// A thread's own spare is tried first. The shared ones are never waited for.
+pub(crate) struct Pool<T: 'static> {
+    own: &'static LocalKey<Cell<Option<Box<T>>>>,
+    shared: Mutex<Vec<Box<T>>>,
+}
+
+impl<T: Default> Pool<T> {
+    pub(crate) const fn new(own: &'static LocalKey<Cell<Option<Box<T>>>>) -> Self {
+        Self { own, shared: Mutex::new(Vec::new()) }
+    }
+
+    #[inline]
+    pub(crate) fn take(&self) -> Box<T> {
+        let own = self.own.try_with(Cell::take).ok().flatten();
+        own.or_else(|| self.shared.try_lock()?.pop()).unwrap_or_default()
+    }
+
+    #[inline]
+    pub(crate) fn give_back(&self, spare: Box<T>) {
+        if let Ok(Some(displaced)) = self.own.try_with(|own| own.replace(Some(spare)))
+            && let Some(mut shared) = self.shared.try_lock()
+            && shared.len() < SHARED_SPARES
+        {
+            shared.push(displaced);
+        }
+    }
+}
+
+/// Declares a static [`Pool`].
+macro_rules! pool {
+    ($name:ident: $type:ty) => {
+        static $name: $crate::pool::Pool<$type> = {
+            thread_local!(static OWN: std::cell::Cell<Option<Box<$type>>> = const {
+                std::cell::Cell::new(None)
+            });
+            $crate::pool::Pool::new(&OWN)
+        };
+    };
+}
+pub(crate) use pool;

@@ -1,0 +1,318 @@
+//! Queue pairs: what applications post to, and connect.
+
+mod batch;
+mod driver;
+mod host;
+mod input;
+mod link;
+mod queues;
+
+use std::{
+    fmt,
+    net::{SocketAddr, TcpStream},
+    sync::{
+        Arc, MutexGuard, Weak,
+        atomic::{AtomicU32, Ordering},
+    },
+    time::Instant,
+};
+
+use rustix::event::epoll::EventFlags;
+
+use self::{driver::Driver, link::Origin, queues::Queues};
+use crate::{
+    Addresses, Agreement, CompletionQueue, Config, Domain, End, Error, Incoming, Port, Refused,
+    Sge, SharedReceiveQueue, Stage, Work,
+    engine::{Source, Token},
+    incoming::DECIDED,
+    progress::Member,
+    receive_queue::Waiter,
+    socket,
+    sync::Mutex,
+};
+
+/// How much a queue pair holds. A slot is free again when its completion has been polled, or its
+/// request has finished unsignaled.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Capacity {
+    /// Requests in the send queue.
+    pub sends: u32,
+    /// Requests in the receive queue.
+    pub receives: u32,
+    /// Entries in a gather list.
+    pub send_sges: u32,
+    /// Entries in a scatter list.
+    pub receive_sges: u32,
+    /// Bytes that a request can carry inline.
+    pub inline: u32,
+}
+
+/// What a queue pair is made of.
+#[derive(Debug)]
+pub struct QueuePairOptions<T> {
+    /// Whose memory it and its peer may use.
+    pub domain: Domain,
+    /// Where its sends complete.
+    pub send_queue: CompletionQueue<T>,
+    /// Where its receives complete.
+    pub receive_queue: CompletionQueue<T>,
+    /// Where it takes receives from, if not from a queue of its own.
+    pub shared_receives: Option<SharedReceiveQueue<T>>,
+    /// How much it holds.
+    pub capacity: Capacity,
+    /// A label of the creator's choice, which its completions bear.
+    pub number: u32,
+}
+
+/// What a queue pair tells its observer.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// The connection is up. This precedes every receive completion.
+    Established(&'a Agreement, Addresses),
+    /// The connection is over, or never came about. This comes once, after every request has
+    /// been completed or flushed.
+    Ended {
+        /// Why.
+        end: &'a End,
+        /// Whether [`Event::Established`] came before.
+        was_established: bool,
+    },
+}
+
+/// A send queue and a receive queue, for one connection at a time.
+///
+/// Dropping it ends the connection without completions or events. What has been sent still
+/// reaches the peer.
+pub struct QueuePair<T: Send + 'static>(Arc<Shared<T>>);
+
+struct Shared<T> {
+    driver: Mutex<Driver<T>>,
+    /// Threads that wait for the lock, to which a spinning poller has to give way.
+    waiting: AtomicU32,
+}
+
+impl<T> Shared<T> {
+    #[inline]
+    fn lock(&self) -> MutexGuard<'_, Driver<T>> {
+        self.driver.try_lock().unwrap_or_else(|| {
+            self.waiting.fetch_add(1, Ordering::Relaxed);
+            let driver = self.driver.lock();
+            self.waiting.fetch_sub(1, Ordering::Relaxed);
+            driver
+        })
+    }
+}
+
+impl<T: Send + 'static> QueuePair<T> {
+    /// An idle queue pair. Requests can be posted at once, and are held until it is connected.
+    pub fn new(
+        options: QueuePairOptions<T>,
+        observer: impl FnMut(Event<'_>) + Send + 'static,
+    ) -> Result<Self, Error> {
+        let mut queues = Queues::new(options, Box::new(observer))?;
+        queues.domain.add_queue_pair();
+        Ok(Self(Arc::new_cyclic(|itself: &Weak<Shared<T>>| {
+            queues.waiter = Some(itself.clone());
+            let driver = Mutex::new(Driver::new(queues, itself.clone()));
+            Shared { driver, waiting: AtomicU32::new(0) }
+        })))
+    }
+
+    /// Starts to connect to `peer`. The outcome is an [`Event`], even if it is known at once.
+    pub fn connect(
+        &self,
+        from: Option<Port>,
+        peer: SocketAddr,
+        config: &Config,
+        private_data: &[u8],
+    ) -> Result<(), Error> {
+        let mut driver = self.idle()?;
+        driver.connection.connect(config, private_data, Instant::now())?;
+        let dialed = socket::dial(from, peer).map(|(socket, ends)| (Arc::new(socket), ends));
+        driver.attach(dialed, Origin::Dialed, config);
+        Ok(())
+    }
+
+    /// Starts as the initiator on a TCP stream that the application may have used before
+    /// (RFC 5044 §7.1.3).
+    pub fn connect_on_stream(
+        &self,
+        stream: TcpStream,
+        config: &Config,
+        private_data: &[u8],
+    ) -> Result<(), Error> {
+        let mut driver = self.idle()?;
+        let socket = socket::adopt(stream)?;
+        let addresses = socket::addresses(&socket)?;
+        driver.connection.connect(config, private_data, Instant::now())?;
+        driver.attach(Ok((Arc::new(socket), addresses)), Origin::Given, config);
+        Ok(())
+    }
+
+    /// Accepts a connection request. After an error the request is still undecided.
+    pub fn accept(
+        &self,
+        incoming: &mut Incoming,
+        config: &Config,
+        private_data: &[u8],
+    ) -> Result<(), Error> {
+        let mut driver = self.idle()?;
+        let socket = incoming.socket.clone().ok_or(DECIDED)?;
+        driver.connection.accept(&incoming.request, config, private_data, Instant::now())?;
+        incoming.socket = None;
+        driver.attach(Ok((socket, incoming.addresses())), Origin::Given, config);
+        Ok(())
+    }
+
+    fn idle(&self) -> Result<MutexGuard<'_, Driver<T>>, Error> {
+        let driver = self.0.lock();
+        match driver.connection.stage() {
+            Stage::Idle => Ok(driver),
+            _ => Err(Error::Invalid("the queue pair has already been connected or closed")),
+        }
+    }
+
+    /// Opens a batch of posts, which leave together when it is dropped.
+    #[inline]
+    pub fn posting(&self) -> Posting<'_, T> {
+        Posting { driver: self.0.lock(), sent: false, received: false }
+    }
+
+    /// How far the connection has come.
+    pub fn stage(&self) -> Stage {
+        self.0.lock().connection.stage()
+    }
+
+    /// The two ends of the connection, once it has been started.
+    pub fn addresses(&self) -> Option<Addresses> {
+        self.0.lock().queues.addresses
+    }
+
+    /// Starts an orderly close, which first finishes what has been posted.
+    pub fn disconnect(&self) {
+        let mut driver = self.0.lock();
+        driver.connection.disconnect(Instant::now());
+        driver.send_and_settle();
+    }
+
+    /// Ends the connection now, for the reason given. Every request is flushed before this
+    /// returns, and so is each that is posted later.
+    pub fn abort(&self, end: End) {
+        let mut driver = self.0.lock();
+        driver.transmit();
+        driver.connection.fail(end);
+        driver.settle();
+    }
+
+    /// Ends the connection without completions or events, and becomes idle again.
+    pub fn reset(&self) {
+        self.0.lock().reset();
+    }
+}
+
+impl<T: Send + 'static> Drop for QueuePair<T> {
+    fn drop(&mut self) {
+        let mut driver = self.0.lock();
+        driver.close_silently();
+        driver.queues.domain.remove_queue_pair();
+        driver.queues.observer = Box::new(|_| {});
+    }
+}
+
+impl<T: Send + 'static> fmt::Debug for QueuePair<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("QueuePair").finish_non_exhaustive()
+    }
+}
+
+/// A batch of posts. It holds the queue pair's lock.
+pub struct Posting<'a, T: Send + 'static> {
+    driver: MutexGuard<'a, Driver<T>>,
+    sent: bool,
+    received: bool,
+}
+
+impl<T: Send + 'static> Posting<'_, T> {
+    /// Checks a request, and adds it to the send queue.
+    #[inline]
+    pub fn send(&mut self, work: Work<'_, T>) -> Result<(), Refused<T>> {
+        let Driver { connection, queues, .. } = &mut *self.driver;
+        let request = queues.prepare(work, connection.pending())?;
+        connection.post(request, queues);
+        self.sent = true;
+        Ok(())
+    }
+
+    /// Checks a receive, and adds it to the receive queue.
+    #[inline]
+    pub fn receive(&mut self, sges: &[Sge], tag: T) -> Result<(), Refused<T>> {
+        let Driver { connection, queues, .. } = &mut *self.driver;
+        queues.post_receive(sges, tag)?;
+        if connection.stage() == Stage::Closed {
+            queues.flush_receives();
+        }
+        self.received = true;
+        Ok(())
+    }
+
+    /// How many more requests the send queue has room for.
+    pub fn room(&mut self) -> usize {
+        let Driver { connection, queues, .. } = &mut *self.driver;
+        queues.send_room(connection.pending())
+    }
+}
+
+impl<T: Send + 'static> Drop for Posting<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.received && self.driver.connection.awaits_receive() {
+            self.driver.deliver_held();
+        } else if self.sent {
+            self.driver.send_and_settle();
+        }
+    }
+}
+
+impl<T: Send + 'static> fmt::Debug for Posting<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Posting").finish_non_exhaustive()
+    }
+}
+
+impl<T: Send + 'static> Source for Shared<T> {
+    fn ready(&self, _: Token, events: EventFlags) {
+        self.lock().turn(events, true);
+    }
+
+    fn timed_out(&self, _: Token, now: Instant) {
+        self.lock().handle_timeout(now);
+    }
+
+    fn exiting(&self) {
+        self.lock().close_silently();
+    }
+}
+
+impl<T: Send + 'static> Member for Shared<T> {
+    #[inline]
+    fn drive(&self, leased: bool) {
+        if self.waiting.load(Ordering::Relaxed) == 0
+            && let Some(mut driver) = self.driver.try_lock()
+        {
+            driver.turn(EventFlags::IN | EventFlags::OUT, leased);
+        }
+    }
+
+    fn recall(&self) {
+        self.lock().unpark();
+    }
+}
+
+impl<T: Send + 'static> Waiter for Shared<T> {
+    fn receive_posted(&self) {
+        let mut driver = self.lock();
+        driver.queues.leave_line();
+        driver.deliver_held();
+    }
+}

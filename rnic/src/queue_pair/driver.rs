@@ -1,0 +1,187 @@
+//! Driving a connection: the turns that it is given, and the actions that it asks for.
+
+use std::{
+    io,
+    net::{Shutdown, SocketAddr},
+    sync::{Arc, Weak},
+    time::Instant,
+};
+
+use iwarp_cm::{Action, Connection};
+use rustix::event::epoll::EventFlags;
+
+use super::{
+    Shared,
+    link::{Link, Origin},
+    queues::{Posted, Queues},
+};
+use crate::{
+    Addresses, Cause, Config, End, Port, PortOptions, Stage, Wait,
+    lingering::linger,
+    memory::keys,
+    socket::{self, Socket},
+};
+
+pub(super) struct Driver<T> {
+    pub(super) connection: Connection<Posted<T>>,
+    pub(super) queues: Queues<T>,
+    link: Option<Link>,
+    owner: Weak<Shared<T>>,
+    /// Kept during the handshake if the socket can be replaced.
+    redial_with: Option<Box<Config>>,
+    /// The stage when the connection was last settled.
+    stage: Stage,
+}
+
+impl<T: Send + 'static> Driver<T> {
+    pub(super) fn new(queues: Queues<T>, owner: Weak<Shared<T>>) -> Self {
+        let connection = Connection::new(keys::unlisted());
+        Self { connection, queues, link: None, owner, redial_with: None, stage: Stage::Idle }
+    }
+
+    /// Gives a connection that has just been started its socket.
+    pub(super) fn attach(
+        &mut self,
+        socket: io::Result<(Arc<Socket>, Addresses)>,
+        origin: Origin,
+        config: &Config,
+    ) {
+        self.redial_with = (origin == Origin::Dialed).then(|| Box::new(config.clone()));
+        let link = socket.and_then(|(socket, addresses)| {
+            self.queues.addresses = Some(addresses);
+            Link::new(socket, config, &self.owner, &self.queues)
+        });
+        match link {
+            Ok(link) => self.link = Some(link),
+            Err(error) => self.connection.fail(error.into()),
+        }
+        self.send_and_settle();
+    }
+
+    /// Does what the socket may be ready for.
+    #[inline]
+    pub(super) fn turn(&mut self, ready: EventFlags, may_park: bool) {
+        let Some(link) = &mut self.link else { return };
+        let (connection, queues) = (&mut self.connection, &mut self.queues);
+        let parked = may_park && link.park();
+        let received = ready != EventFlags::OUT && link.receive(connection, queues);
+        let sends = link.has_output(connection) && (ready != EventFlags::IN || !link.is_blocked());
+        if sends {
+            link.transmit(connection, queues);
+        }
+        if parked || received || sends {
+            self.settle();
+        }
+    }
+
+    pub(super) fn unpark(&mut self) {
+        if let Some(link) = &mut self.link {
+            link.parked = false;
+            self.settle();
+        }
+    }
+
+    pub(super) fn handle_timeout(&mut self, now: Instant) {
+        let Some(link) = &mut self.link else { return };
+        link.watch.expired();
+        // What has arrived in time counts, even if nobody has read it yet.
+        link.receive(&mut self.connection, &mut self.queues);
+        self.connection.handle_timeout(now);
+        self.send_and_settle();
+    }
+
+    pub(super) fn deliver_held(&mut self) {
+        self.connection.receive_posted(Instant::now(), &mut self.queues);
+        self.send_and_settle();
+    }
+
+    #[inline]
+    pub(super) fn transmit(&mut self) {
+        if let Some(link) = self.link.as_mut().filter(|link| !link.is_blocked()) {
+            link.transmit(&mut self.connection, &mut self.queues);
+        }
+    }
+
+    #[inline]
+    pub(super) fn send_and_settle(&mut self) {
+        self.transmit();
+        self.settle();
+    }
+
+    /// Carries out what the connection asks for, and arranges its next turn.
+    #[inline]
+    pub(super) fn settle(&mut self) {
+        if self.queues.overflowed {
+            self.connection.fail(End::TerminateSent(Box::new(Cause::LOCAL_CATASTROPHE.into())));
+        }
+        while let Some(action) = self.connection.poll_action() {
+            self.carry_out(action);
+        }
+        let Some(link) = &mut self.link else { return };
+        if self.stage != self.connection.stage() {
+            self.stage = self.connection.stage();
+            // An idle connection must not be woken for the timers of its handshake.
+            link.watch.expired();
+            self.redial_with.take_if(|_| self.stage != Stage::Connecting);
+        }
+        if let Some(deadline) = self.connection.deadline(Instant::now) {
+            link.watch.wake_by(deadline);
+        }
+        if let Err(error) = link.update_interest(&self.connection) {
+            self.connection.fail(error.into());
+            self.close();
+        }
+    }
+
+    #[cold]
+    fn carry_out(&mut self, action: Action) {
+        match action {
+            Action::Redial => self.redial(),
+            Action::HalfClose => {
+                // If this fails, so does the next read.
+                let _ = self.link.as_ref().map(|link| link.socket.shutdown(Shutdown::Write));
+            }
+            Action::Close => self.close(),
+        }
+    }
+
+    fn redial(&mut self) {
+        self.link = None;
+        let (Some(config), Some(Addresses { local, peer })) =
+            (self.redial_with.take(), self.queues.addresses)
+        else {
+            return self.connection.fail(End::Interrupted(Wait::Reply));
+        };
+        let mut any_port: SocketAddr = local;
+        any_port.set_port(0);
+        let dialed = Port::bind(any_port, PortOptions::default())
+            .and_then(|port| socket::dial(Some(port), peer))
+            .map(|(socket, addresses)| (Arc::new(socket), addresses));
+        self.attach(dialed, Origin::Given, &config);
+    }
+
+    fn close(&mut self) {
+        let mut link = self.link.take();
+        let unsent = link.as_ref().and_then(Link::unsent);
+        let farewell = self.connection.close(unsent, Instant::now(), &mut self.queues);
+        // The link's watch outlives the start of the lingering, so an exit finds one or the other.
+        if let Some(link) = &mut link {
+            let _ = link.watch.set_interest(EventFlags::empty());
+            linger(link.socket.clone(), farewell);
+        }
+    }
+
+    /// Sends what the socket takes, and closes without completions or events.
+    pub(super) fn close_silently(&mut self) {
+        self.queues.silent = true;
+        self.transmit();
+        self.connection.fail(End::Aborted);
+        self.settle();
+    }
+
+    pub(super) fn reset(&mut self) {
+        self.close_silently();
+        self.connection = Connection::new(keys::unlisted());
+        self.queues.reset();
+    }
+}

@@ -1,0 +1,215 @@
+//! A connection's socket: moving bytes, and who watches it.
+
+use std::{
+    io, mem,
+    net::Shutdown,
+    sync::{Arc, Weak},
+    time::Instant,
+};
+
+use arrayvec::ArrayVec;
+use iwarp_cm::Connection;
+use rustix::event::epoll::EventFlags;
+
+use super::{
+    Shared,
+    batch::Batch,
+    input::Input,
+    queues::{Posted, Queues},
+};
+use crate::{
+    Config, Stage,
+    engine::{self, Watch},
+    pool::pool,
+    progress::{Lease, MemberId, PollSet},
+    socket::{self, Socket},
+};
+
+/// How many bytes a connection may move in each direction before others get their turn.
+const TURN_BUDGET: usize = 1 << 20;
+/// The segment size that every TCP allows (RFC 9293 §3.7.1).
+const MIN_MSS: usize = 536;
+
+pool!(BATCHES: Batch);
+
+/// Where a socket came from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Origin {
+    /// It can be replaced by dialing again.
+    Dialed,
+    Given,
+}
+
+pub(super) struct Link {
+    pub(super) socket: Arc<Socket>,
+    pub(super) watch: Watch,
+    id: MemberId,
+    poll_sets: ArrayVec<Arc<PollSet>, 2>,
+    /// What the poll sets wait for.
+    interest: EventFlags,
+    /// Whether the background thread stands aside.
+    pub(super) parked: bool,
+    input: Input,
+    /// What the socket has not taken.
+    batch: Option<Box<Batch>>,
+    /// Why nothing more can be sent. It is reported after what has arrived.
+    write_error: Option<io::Error>,
+    broken: bool,
+    emss: usize,
+    /// TCP raises its segment size as the window opens, so it is asked again in bulk transfers.
+    emss_is_stale: bool,
+}
+
+impl Link {
+    pub(super) fn new<T: Send + 'static>(
+        socket: Arc<Socket>,
+        config: &Config,
+        owner: &Weak<Shared<T>>,
+        queues: &Queues<T>,
+    ) -> io::Result<Self> {
+        socket::configure(&socket, config)?;
+        let mut link = Self {
+            watch: Watch::new(owner.clone(), Some(socket.clone()))?,
+            socket,
+            id: MemberId(owner.as_ptr().addr() as u64),
+            poll_sets: ArrayVec::new(),
+            interest: EventFlags::IN,
+            parked: false,
+            input: Input::default(),
+            batch: None,
+            write_error: None,
+            broken: false,
+            emss: MIN_MSS,
+            emss_is_stale: true,
+        };
+        for set in [queues.sends.queue.poll_set(), queues.receives.queue.poll_set()] {
+            if !link.poll_sets.iter().any(|joined| Arc::ptr_eq(joined, set)) {
+                set.join(link.id, owner.clone(), link.socket.clone())?;
+                link.poll_sets.push(set.clone());
+            }
+        }
+        Ok(link)
+    }
+
+    /// Whether the socket was full when it was last tried.
+    #[inline]
+    pub(super) fn is_blocked(&self) -> bool {
+        self.batch.is_some()
+    }
+
+    /// Reads what has arrived, up to the budget, and returns whether there was anything.
+    #[inline]
+    pub(super) fn receive<T>(
+        &mut self,
+        connection: &mut Connection<Posted<T>>,
+        queues: &mut Queues<T>,
+    ) -> bool {
+        let mut total = 0;
+        while connection.wants_input() && total < TURN_BUDGET && !queues.overflowed {
+            let error = match self.input.read(&self.socket, connection, queues) {
+                Ok(read) if read.len > 0 => {
+                    total += read.len;
+                    if read.was_full {
+                        continue;
+                    }
+                    break;
+                }
+                // A write fails so when the peer had closed in an orderly way before.
+                Ok(_) => {
+                    self.write_error.take().filter(|it| it.kind() != io::ErrorKind::BrokenPipe)
+                }
+                Err(error) if socket::would_block(&error) => break,
+                Err(error) => Some(self.write_error.take().unwrap_or(error)),
+            };
+            connection.input_closed(error, Instant::now());
+            return true;
+        }
+        total > 0
+    }
+
+    /// Sends until there is nothing left, the socket is full, or the budget is spent.
+    #[inline]
+    pub(super) fn transmit<T>(
+        &mut self,
+        connection: &mut Connection<Posted<T>>,
+        queues: &mut Queues<T>,
+    ) {
+        let mut total = 0;
+        while total < TURN_BUDGET && self.has_output(connection) {
+            let mut batch = self.batch.take().unwrap_or_else(|| self.frame(connection, queues));
+            match if batch.is_empty() { Ok(0) } else { batch.send(&self.socket) } {
+                Ok(len) => {
+                    total += len;
+                    self.emss_is_stale |= len >= self.emss;
+                    connection.written(len, queues);
+                }
+                Err(error) if socket::would_block(&error) => {}
+                Err(error) => {
+                    // Whatever the error, this makes the input end, behind what has arrived.
+                    let _ = self.socket.shutdown(Shutdown::Both);
+                    (self.write_error, self.broken) = (Some(error), true);
+                    batch.clear();
+                }
+            }
+            if !batch.is_empty() {
+                self.batch = Some(batch);
+                return;
+            }
+            batch.clear();
+            BATCHES.give_back(batch);
+        }
+    }
+
+    #[inline]
+    fn frame<T>(
+        &mut self,
+        connection: &mut Connection<Posted<T>>,
+        queues: &mut Queues<T>,
+    ) -> Box<Batch> {
+        if self.emss_is_stale && connection.stage() != Stage::Connecting {
+            self.emss = self.socket.tcp_mss().map_or(MIN_MSS, |mss| mss as usize);
+            self.emss_is_stale = false;
+        }
+        let mut batch = BATCHES.take();
+        mem::swap(&mut queues.loans, &mut batch.loans);
+        connection.transmit(self.emss, &mut batch.bytes, queues);
+        mem::swap(&mut queues.loans, &mut batch.loans);
+        batch
+    }
+
+    #[inline]
+    pub(super) fn has_output<T>(&self, connection: &Connection<T>) -> bool {
+        !self.broken && (self.batch.is_some() || connection.has_output())
+    }
+
+    /// What the socket has not taken, unless that is lost.
+    pub(super) fn unsent(&self) -> Option<Vec<u8>> {
+        let unsent = self.batch.as_ref().map_or(Ok(Vec::new()), |batch| batch.unsent());
+        unsent.ok().filter(|_| !self.broken)
+    }
+
+    /// Has the background thread stand aside, if the leases allow it. Returns whether that is news.
+    #[inline]
+    pub(super) fn park(&mut self) -> bool {
+        let parks =
+            !self.parked && Lease::park(self.id, self.poll_sets.iter().map(|set| set.lease()));
+        self.parked |= parks;
+        parks
+    }
+
+    /// Tells those who watch the socket what the connection waits for.
+    #[inline]
+    pub(super) fn update_interest<T>(&mut self, connection: &Connection<T>) -> io::Result<()> {
+        let interest = engine::interest(connection.wants_input(), self.has_output(connection));
+        if mem::replace(&mut self.interest, interest) != interest {
+            self.poll_sets.iter().try_for_each(|set| set.set_interest(self.id, interest))?;
+        }
+        self.watch.set_interest(if self.parked { EventFlags::empty() } else { interest })
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.poll_sets.iter().for_each(|set| set.leave(self.id));
+    }
+}

@@ -1,0 +1,307 @@
+//! A queue pair's requests, from their checks to their completions.
+
+use std::{collections::VecDeque, sync::Weak};
+
+use iwarp_rdmap::{Delivery, Outcome, Request};
+
+use super::{Capacity, Event, QueuePairOptions, batch::Loans};
+use crate::{
+    Access, Action, Addresses, Atomic, Completion, CompletionQueue, Domain, Error, Kind, Operation,
+    Payload, Refused, Sge, SharedReceiveQueue, Stag, Status, Work,
+    completion_queue::Sequence,
+    limits,
+    memory::{List, PendingBind, Piece, Spares, StreamId, keys},
+    receive_queue::{Place, Receive, ReceiveQueue, Waiter},
+};
+
+/// What the protocol crates carry for each request.
+#[derive(Debug)]
+pub(super) struct Posted<T> {
+    tag: T,
+    signaled: bool,
+    pub(super) local: Local,
+}
+
+/// The part of a request that concerns this side's memory.
+#[derive(Debug)]
+pub(super) enum Local {
+    List(List),
+    Inline(Vec<u8>),
+    Bind(Box<PendingBind>),
+    Invalidate(Stag),
+}
+
+/// A completion queue, with this queue's completions in it that may not have been polled.
+pub(super) struct Outlet<T> {
+    pub(super) queue: CompletionQueue<T>,
+    unpolled: VecDeque<Sequence>,
+}
+
+impl<T> Outlet<T> {
+    fn new(queue: CompletionQueue<T>) -> Self {
+        Self { queue, unpolled: VecDeque::new() }
+    }
+
+    #[inline]
+    fn unpolled(&mut self) -> usize {
+        while self.unpolled.pop_front_if(|sequence| self.queue.was_polled(*sequence)).is_some() {}
+        self.unpolled.len()
+    }
+}
+
+pub(super) struct Queues<T> {
+    pub(super) domain: Domain,
+    pub(super) stream: StreamId,
+    pub(super) cache: keys::Cache,
+    number: u32,
+    capacity: Capacity,
+    pub(super) sends: Outlet<T>,
+    pub(super) receives: Outlet<T>,
+    own_receives: ReceiveQueue<T>,
+    shared_receives: Option<SharedReceiveQueue<T>>,
+    /// The queue pair, for the shared receive queue's line, and its place there.
+    pub(super) waiter: Option<Weak<dyn Waiter>>,
+    place: Option<Place>,
+    /// The receive that is being filled.
+    pub(super) current: Option<Receive<T>>,
+    spare_lists: Spares<Piece>,
+    spare_bytes: Spares<u8>,
+    /// Those of the batch that is being filled.
+    pub(super) loans: Loans,
+    pub(super) addresses: Option<Addresses>,
+    pub(super) observer: Box<dyn FnMut(Event<'_>) + Send>,
+    /// Whether completions and events are discarded.
+    pub(super) silent: bool,
+    pub(super) overflowed: bool,
+}
+
+impl<T> Queues<T> {
+    pub(super) fn new(
+        options: QueuePairOptions<T>,
+        observer: Box<dyn FnMut(Event<'_>) + Send>,
+    ) -> Result<Self, Error> {
+        let Capacity { sends, receives, send_sges, receive_sges, inline } = options.capacity;
+        Error::check_limit("the depth of the send queue", sends.into(), limits::QUEUE_DEPTH)?;
+        Error::check_limit("the number of gather entries", send_sges.into(), limits::SGES)?;
+        Error::check_limit("the length of inline data", inline.into(), limits::INLINE)?;
+        let own_receives = match options.shared_receives {
+            Some(_) => ReceiveQueue::new(0, 0)?,
+            None => ReceiveQueue::new(receives, receive_sges)?,
+        };
+        Ok(Self {
+            domain: options.domain,
+            stream: StreamId::new(),
+            cache: keys::Cache::default(),
+            number: options.number,
+            capacity: options.capacity,
+            sends: Outlet::new(options.send_queue),
+            receives: Outlet::new(options.receive_queue),
+            own_receives,
+            shared_receives: options.shared_receives,
+            waiter: None,
+            place: None,
+            current: None,
+            spare_lists: Vec::new(),
+            spare_bytes: Vec::new(),
+            loans: Loans::default(),
+            addresses: None,
+            observer,
+            silent: false,
+            overflowed: false,
+        })
+    }
+
+    /// Forgets the last connection.
+    pub(super) fn reset(&mut self) {
+        self.stream = StreamId::new();
+        self.sends.unpolled.clear();
+        self.receives.unpolled.clear();
+        (self.addresses, self.silent, self.overflowed) = (None, false, false);
+    }
+
+    #[inline]
+    pub(super) fn send_room(&mut self, pending: usize) -> usize {
+        (self.capacity.sends as usize).saturating_sub(pending + self.sends.unpolled())
+    }
+
+    #[inline]
+    pub(super) fn prepare(
+        &mut self,
+        work: Work<'_, T>,
+        pending: usize,
+    ) -> Result<Request<Posted<T>>, Refused<T>> {
+        let Work { action, signaled, fence, tag } = work;
+        match self.check(action, pending) {
+            Ok((operation, local, len)) => {
+                Ok(Request { operation, len, fence, tag: Posted { tag, signaled, local } })
+            }
+            Err(error) => Err(Refused { error, tag }),
+        }
+    }
+
+    #[inline]
+    fn check(
+        &mut self,
+        action: Action<'_>,
+        pending: usize,
+    ) -> Result<(Operation, Local, u32), Error> {
+        if self.send_room(pending) == 0 {
+            return Err(Error::QueueFull);
+        }
+        let (operation, payload) = match action {
+            Action::Transfer(operation, payload) => (operation, payload),
+            Action::Bind(binding) => {
+                let bind = PendingBind::new(binding, &self.domain, &mut self.cache)?;
+                return Ok((Operation::Local, Local::Bind(Box::new(bind)), 0));
+            }
+            Action::Invalidate(key) => return Ok((Operation::Local, Local::Invalidate(key), 0)),
+        };
+        let (local, len) = self.take_payload(payload, operation.has_response())?;
+        match operation {
+            Operation::Local => Err(Error::Invalid("a local operation transfers nothing")),
+            Operation::Atomic(..) if len != Atomic::WIDTH => {
+                Err(Error::Invalid("an atomic needs a buffer of exactly 8 bytes"))
+            }
+            Operation::Immediate { write: None, .. } if len > 0 => {
+                Err(Error::Invalid("iWARP has no Send with immediate data; use a Write"))
+            }
+            _ => Ok((operation, local, len)),
+        }
+    }
+
+    #[inline]
+    fn take_payload(&mut self, payload: Payload<'_>, is_sink: bool) -> Result<(Local, u32), Error> {
+        match payload {
+            Payload::Registered(sges) => {
+                let count = sges.len() as u64;
+                Error::check_limit("the number of gather entries", count, self.capacity.send_sges)?;
+                let needed = if is_sink { Access::LOCAL_WRITE } else { Access::empty() };
+                let (list, len) = List::resolve(
+                    sges,
+                    needed,
+                    &self.domain,
+                    &mut self.cache,
+                    &mut self.spare_lists,
+                )?;
+                Ok((Local::List(list), len))
+            }
+            Payload::Inline(_) if is_sink => {
+                Err(Error::Invalid("a Read or atomic cannot be inline"))
+            }
+            Payload::Inline(slices) => {
+                let len = slices.iter().map(|slice| slice.len() as u64).sum();
+                Error::check_limit("the length of inline data", len, self.capacity.inline)?;
+                let mut bytes = self.spare_bytes.pop().unwrap_or_default();
+                bytes.clear();
+                slices.iter().for_each(|slice| bytes.extend_from_slice(slice));
+                Ok((Local::Inline(bytes), len as u32))
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn complete_send(&mut self, request: Request<Posted<T>>, outcome: Outcome) {
+        let Posted { tag, signaled, local } = request.tag;
+        let kind = match (request.operation, &local) {
+            (Operation::Send { .. }, _) => Kind::Send,
+            (Operation::Read(_), _) => Kind::Read,
+            (Operation::Atomic(_, Atomic::FetchAdd { .. }), _) => Kind::FetchAdd,
+            (Operation::Atomic(..), _) => Kind::CompareSwap,
+            (_, Local::Bind(_)) => Kind::Bind,
+            (_, Local::Invalidate(_)) => Kind::Invalidate,
+            _ => Kind::Write,
+        };
+        match local {
+            Local::List(list) => self.spare_lists.extend(list.into_spare()),
+            Local::Inline(bytes) => self.spare_bytes.push(bytes),
+            Local::Bind(_) | Local::Invalidate(_) => {}
+        }
+        let status = match outcome {
+            Outcome::Done if !signaled => return,
+            Outcome::Done => Status::Success,
+            Outcome::LocalFailure => Status::LocalFailure,
+            Outcome::Refused(cause) => Status::Refused(cause),
+            _ => Status::Flushed,
+        };
+        let len = if status == Status::Success { request.len } else { 0 };
+        self.push(Completion { len, ..self.completion(tag, kind, status) });
+    }
+
+    #[inline]
+    pub(super) fn post_receive(&mut self, sges: &[Sge], tag: T) -> Result<(), Refused<T>> {
+        if self.shared_receives.is_some() {
+            let error = Error::Invalid("this queue pair takes its receives from a shared queue");
+            return Err(Refused { error, tag });
+        }
+        let taken = usize::from(self.current.is_some()) + self.receives.unpolled();
+        self.own_receives.post(sges, tag, taken, &self.domain, &mut self.cache)
+    }
+
+    /// The receive that is being filled, or else the next.
+    #[inline]
+    pub(super) fn current_receive(&mut self) -> Option<&Receive<T>> {
+        if self.current.is_none() {
+            self.current = match (&self.shared_receives, &self.waiter) {
+                (Some(shared), Some(waiter)) => shared.take(waiter, &mut self.place),
+                _ => self.own_receives.posted.pop_front(),
+            };
+        }
+        self.current.as_ref()
+    }
+
+    pub(super) fn leave_line(&mut self) {
+        if let (Some(shared), Some(place)) = (&self.shared_receives, self.place.take()) {
+            shared.leave_line(place);
+        }
+    }
+
+    #[inline]
+    pub(super) fn complete_receive(&mut self, status: Status, delivery: Delivery) {
+        let Some(Receive { tag, list, .. }) = self.current.take() else { return };
+        match (list.into_spare(), &self.shared_receives) {
+            (Some(spare), Some(shared)) => shared.recycle(spare),
+            (spare, _) => self.own_receives.spares.extend(spare),
+        }
+        let Delivery { len, solicited, invalidated, immediate, .. } = delivery;
+        let completion = self.completion(tag, Kind::Receive, status);
+        self.push(Completion { len, solicited, invalidated, immediate, ..completion });
+    }
+
+    pub(super) fn flush_receives(&mut self) {
+        self.leave_line();
+        self.complete_receive(Status::Flushed, Delivery::default());
+        while let Some(receive) = self.own_receives.posted.pop_front() {
+            self.current = Some(receive);
+            self.complete_receive(Status::Flushed, Delivery::default());
+        }
+    }
+
+    #[inline]
+    fn completion(&self, tag: T, kind: Kind, status: Status) -> Completion<T> {
+        let (queue_pair, invalidated, immediate) = (self.number, None, None);
+        Completion {
+            tag,
+            kind,
+            status,
+            len: 0,
+            queue_pair,
+            solicited: false,
+            invalidated,
+            immediate,
+        }
+    }
+
+    #[inline]
+    fn push(&mut self, completion: Completion<T>) {
+        if self.silent {
+            return;
+        }
+        let is_receive = completion.kind == Kind::Receive;
+        let outlet = if is_receive { &mut self.receives } else { &mut self.sends };
+        let (sequence, had_room) = outlet.queue.push(completion);
+        self.overflowed |= !had_room;
+        if !is_receive || self.shared_receives.is_none() {
+            outlet.unpolled.push_back(sequence);
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! The fields of a [`Config`] by name, for command lines and the environment.
+
+use std::{env, time::Duration};
+
+use crate::{Config, Established, Revision, Rtr, RtrSet};
+
+/// One field of a [`Config`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Setting {
+    /// Its name on a command line, without the dashes.
+    pub name: &'static str,
+    /// The values that it takes.
+    pub choices: &'static str,
+    /// What it does, and its default.
+    pub help: &'static str,
+    parse: fn(&mut Config, &str) -> Option<()>,
+}
+
+/// A value that a setting does not take.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("invalid value '{value}' for {name}: expected {choices}")]
+pub struct InvalidSetting {
+    name: String,
+    value: String,
+    choices: &'static str,
+}
+
+const SWITCH: &str = "on|off";
+const TIME: &str = "a time such as 5s or 250ms";
+
+macro_rules! setting {
+    ($name:literal, $choices:expr, $help:literal, $($field:ident).+ = $parse:expr) => {
+        Setting {
+            name: $name,
+            choices: $choices,
+            help: $help,
+            parse: |config, value| $parse(value).map(|value| config.$($field).+ = value),
+        }
+    };
+}
+
+/// Every setting.
+pub static SETTINGS: &[Setting] = &[
+    setting!("crc", SWITCH, "Ask for CRCs; either side can [default: on]", crc = switch),
+    setting!("markers", SWITCH, "Ask the peer for markers [default: off]", markers = switch),
+    setting!("mpa-rev", "1|2", "The highest MPA revision [default: 2]", revision = revision),
+    setting!(
+        "rtr",
+        "none|send,write,read",
+        "The ready-to-receive messages to offer or accept [default: all three]",
+        rtr = rtr_set
+    ),
+    setting!(
+        "established",
+        "reply|first-frame",
+        "When a server without a negotiated RTR reports the connection [default: reply]",
+        established = established
+    ),
+    setting!(
+        "handshake-timeout",
+        TIME,
+        "How long each stage of the handshake may take [default: 10s]",
+        timeouts.handshake = time
+    ),
+    setting!(
+        "frame-timeout",
+        TIME,
+        "How long a half-received frame may take [default: 30s]",
+        timeouts.frame = time
+    ),
+    setting!(
+        "receive-timeout",
+        TIME,
+        "How long a message waits for a receive; 0 is the RFC's rule [default: 5s]",
+        timeouts.no_receive = time
+    ),
+    setting!(
+        "linger",
+        TIME,
+        "How long a disconnect may take [default: 5s]",
+        timeouts.linger = time
+    ),
+    setting!(
+        "dead-peer-timeout",
+        TIME,
+        "How soon a dead peer is reported [default: 30s]",
+        timeouts.dead_peer = time
+    ),
+    setting!(
+        "hold-limit",
+        "a size such as 64K or 1MiB",
+        "How many bytes may wait for a receive, per connection [default: 256KiB]",
+        hold_limit = |value| parse_size(value)?.try_into().ok()
+    ),
+    setting!(
+        "backlog",
+        "a number from 1 up",
+        "How many unfinished handshakes a listener keeps [default: 1024]",
+        backlog = |value: &str| value.parse().ok().filter(|count| *count > 0)
+    ),
+];
+
+impl Setting {
+    /// Its name in the environment.
+    pub fn variable(&self) -> String {
+        format!("IWARP_{}", self.name.replace('-', "_").to_uppercase())
+    }
+
+    /// Sets its field of `config` from text. An error names it as a command line does.
+    pub fn apply(&self, config: &mut Config, value: &str) -> Result<(), InvalidSetting> {
+        (self.parse)(config, value.trim()).ok_or_else(|| InvalidSetting {
+            name: format!("--{}", self.name),
+            value: value.into(),
+            choices: self.choices,
+        })
+    }
+}
+
+/// The default configuration, changed by the `IWARP_*` variables that are set and not empty.
+pub fn from_env() -> Result<Config, InvalidSetting> {
+    let mut config = Config::default();
+    for setting in SETTINGS {
+        let name = setting.variable();
+        if let Some(value) = env::var_os(&name).filter(|value| !value.is_empty()) {
+            let applied = setting.apply(&mut config, &value.to_string_lossy());
+            applied.map_err(|invalid| InvalidSetting { name, ..invalid })?;
+        }
+    }
+    Ok(config)
+}
+
+/// Reads a number of bytes, such as `4096`, `64K` or `1MiB`. Every unit is a power of 1024.
+pub fn parse_size(text: &str) -> Option<u64> {
+    let (number, unit) = split_unit(text);
+    let shift = match unit.trim_end_matches("ib").trim_end_matches('b') {
+        "" if unit != "ib" => 0,
+        "k" => 10,
+        "m" => 20,
+        "g" => 30,
+        _ => return None,
+    };
+    number.parse::<u64>().ok()?.checked_mul(1 << shift)
+}
+
+fn time(text: &str) -> Option<Duration> {
+    let (number, unit) = split_unit(text);
+    let seconds = match unit.as_str() {
+        "ms" => 0.001,
+        "" | "s" => 1.0,
+        "m" | "min" => 60.0,
+        "h" => 3600.0,
+        _ => return None,
+    };
+    Duration::try_from_secs_f64(number.parse::<f64>().ok()? * seconds).ok()
+}
+
+fn split_unit(text: &str) -> (&str, String) {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    (number.trim(), unit.trim().to_lowercase())
+}
+
+fn switch(text: &str) -> Option<bool> {
+    match text.to_lowercase().as_str() {
+        "on" | "1" | "true" | "yes" => Some(true),
+        "off" | "0" | "false" | "no" => Some(false),
+        _ => None,
+    }
+}
+
+fn revision(text: &str) -> Option<Revision> {
+    match text {
+        "1" => Some(Revision::One),
+        "2" => Some(Revision::Two),
+        _ => None,
+    }
+}
+
+fn rtr_set(text: &str) -> Option<RtrSet> {
+    let kind = |name: &str| {
+        let is_named = |kind: &Rtr| kind.to_string().eq_ignore_ascii_case(name.trim());
+        RtrSet::ALL.iter().find(is_named)
+    };
+    match text.eq_ignore_ascii_case("none") {
+        true => Some(RtrSet::NONE),
+        false => text.split(',').map(kind).collect(),
+    }
+}
+
+fn established(text: &str) -> Option<Established> {
+    match text.to_lowercase().replace('_', "-").as_str() {
+        "reply" => Some(Established::Reply),
+        "first-frame" => Some(Established::FirstFrame),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn set(name: &str, value: &str) -> Result<Config, String> {
+        let (setting, mut config) =
+            (SETTINGS.iter().find(|it| it.name == name).unwrap(), Config::default());
+        setting.apply(&mut config, value).map_err(|error| error.to_string())?;
+        Ok(config)
+    }
+
+    #[test]
+    fn values_may_be_spelled_in_several_ways() {
+        assert!(!set("crc", "0").unwrap().crc);
+        assert!(set("markers", "ON").unwrap().markers);
+        assert_eq!(
+            set("rtr", "Send, read").unwrap().rtr,
+            RtrSet::from_iter([Rtr::Send, Rtr::Read])
+        );
+        assert_eq!(set("linger", "1.5s").unwrap().timeouts.linger, Duration::from_millis(1500));
+        let sizes = ["64K", "64kb", "64 KiB", "65536", "65536B"];
+        assert_eq!(sizes.map(parse_size), [Some(65536); 5]);
+    }
+
+    #[test]
+    fn a_wrong_value_names_the_option_and_the_choices() {
+        assert_eq!(
+            set("crc", "maybe").unwrap_err(),
+            "invalid value 'maybe' for --crc: expected on|off"
+        );
+        for (name, value) in
+            [("rtr", "none,read"), ("linger", "-1s"), ("backlog", "0"), ("rtr", "")]
+        {
+            assert!(set(name, value).is_err(), "{name} took {value}");
+        }
+        assert_eq!(["", "K", "1T", "-1", "99999999999999G"].map(parse_size), [None; 5]);
+    }
+}
