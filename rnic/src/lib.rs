@@ -50,3 +50,6 @@ pub use queue_pair::{Capacity, Event, Posting, QueuePair, QueuePairOptions};
 pub use receive_queue::SharedReceiveQueue;
 pub use socket::{Addresses, Port, PortOptions};
 pub use work::{Action, Payload, Work};
+
+/// The name under which the software RNIC appears among a host's devices.
+pub const DEVICE_NAME: &str = "iwarp0";

@@ -1,0 +1,83 @@
+use iwarp_rnic as rnic;
+
+use crate::{Buffer, Buffers, Error, Kind, PostError, Result, Stag, Status};
+
+/// What a device keeps for each request, so that its memory lives until it is finished.
+#[derive(Debug)]
+pub(crate) struct Ticket {
+    pub(crate) id: u64,
+    pub(crate) buffers: Buffers,
+}
+
+/// The end of a request, with its memory.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Completion {
+    /// The number that the request was given.
+    pub id: u64,
+    /// What the request was.
+    pub kind: Kind,
+    /// How it ended. The connection's [`End`](crate::End) says why others were flushed.
+    pub status: Status,
+    /// The bytes transferred. For received Immediate Data, those of the Write that it concludes.
+    pub len: u32,
+    /// The request's memory.
+    pub buffers: Buffers,
+    /// The [number](crate::QueuePair::number) of its queue pair.
+    pub queue_pair: u32,
+    /// Whether the sender of a received message asked for an event. Only the software device tells.
+    pub solicited: bool,
+    /// The key that a received message revoked.
+    pub invalidated: Option<Stag>,
+    /// What a received Immediate Data message carried. The receive's buffers stay empty.
+    pub immediate: Option<[u8; 8]>,
+}
+
+impl Completion {
+    /// An error unless the request succeeded.
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        if self.status == Status::Success { Ok(()) } else { Err(Error::Failed(self.status)) }
+    }
+
+    /// The first buffer of a request that succeeded.
+    #[inline]
+    pub fn into_buffer(self) -> Result<Buffer> {
+        self.check()?;
+        let first = self.buffers.into_buffers().next();
+        first.ok_or_else(|| Error::invalid("the request was posted without a buffer"))
+    }
+
+    /// Gives the buffers of a receive the lengths that it has filled.
+    #[inline]
+    pub(crate) fn trimmed(mut self) -> Self {
+        if self.kind == Kind::Receive {
+            self.buffers.received(if self.immediate.is_some() { 0 } else { self.len as usize });
+        }
+        self
+    }
+}
+
+impl From<rnic::Completion<Ticket>> for Completion {
+    #[inline]
+    fn from(done: rnic::Completion<Ticket>) -> Self {
+        let completion = Self {
+            id: done.tag.id,
+            kind: done.kind,
+            status: done.status,
+            len: done.len,
+            buffers: done.tag.buffers,
+            queue_pair: done.queue_pair,
+            solicited: done.solicited,
+            invalidated: done.invalidated,
+            immediate: done.immediate,
+        };
+        completion.trimmed()
+    }
+}
+
+impl From<rnic::Refused<Ticket>> for PostError {
+    fn from(refused: rnic::Refused<Ticket>) -> Self {
+        Self { error: refused.error.into(), buffers: refused.tag.buffers }
+    }
+}

@@ -1,0 +1,136 @@
+//! Polling and waiting for completions.
+
+use std::{
+    os::fd::BorrowedFd,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use iwarp_rnic::Notice;
+
+use crate::{Completion, Device, Event, Events, Result, Wake, backend, sync::Watched};
+
+/// How long a waiter polls before it sleeps: a few round trips, each cheaper than a wake-up.
+const SPIN: Duration = Duration::from_micros(50);
+
+/// Where the requests of any number of queue pairs end. Clones are the same queue.
+///
+/// Make it as large as the queues that complete into it: one that overflows ends a connection.
+///
+/// ```
+/// # use iwarp::*;
+/// # let device = Device::software();
+/// # let domain = device.protection_domain()?;
+/// let queue = device.completion_queue(16)?;
+/// let queue_pair = domain.queue_pair(&queue, &queue, Capacity::default())?;
+/// queue_pair.post_receive(7, domain.buffer(64)?)?;
+/// assert!(queue.poll().is_none());
+///
+/// queue_pair.drain();
+/// let completion = queue.wait()?;
+/// assert_eq!((completion.id, completion.status), (7, Status::Flushed));
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Debug, Clone)]
+pub struct CompletionQueue {
+    pub(crate) backend: backend::CompletionQueue,
+    bell: Arc<Bell>,
+}
+
+/// Where a back end reports on a completion queue.
+#[derive(Debug)]
+pub(crate) struct Bell {
+    /// Counts notifications, so that any number of threads can wait for the next.
+    rings: Watched<u64>,
+    channel: Events<()>,
+    events: Events,
+}
+
+impl Bell {
+    pub(crate) fn notify(&self, notice: Notice) {
+        if notice == Notice::Overflow {
+            return self.events.push(Event::Overflow);
+        }
+        self.channel.push(());
+        self.rings.update(|rings| *rings += 1);
+    }
+}
+
+impl CompletionQueue {
+    pub(crate) fn new(device: &Device, capacity: u32) -> Result<Self> {
+        let (channel, events) = (Events::new(), Events::new());
+        let bell = Arc::new(Bell { rings: Watched::default(), channel, events });
+        Ok(Self { backend: device.backend().completion_queue(capacity, bell.clone())?, bell })
+    }
+
+    /// Takes the oldest completion, if there is one. Polling also moves the data of the queue's
+    /// connections, so a thread that spins on this gets the lowest latency.
+    #[inline]
+    pub fn poll(&self) -> Option<Completion> {
+        let mut oldest = None;
+        self.backend.poll(1, |completion| oldest = Some(completion));
+        oldest
+    }
+
+    /// Appends up to `max` completions to `completions`, and returns how many.
+    #[inline]
+    pub fn poll_many(&self, completions: &mut Vec<Completion>, max: usize) -> usize {
+        self.backend.poll(max, |completion| completions.push(completion))
+    }
+
+    /// Takes the oldest completion, sleeping until there is one.
+    pub fn wait(&self) -> Result<Completion> {
+        loop {
+            if let Some(completion) = self.wait_timeout(Duration::MAX)? {
+                return Ok(completion);
+            }
+        }
+    }
+
+    /// Takes the oldest completion, sleeping for at most `timeout`.
+    pub fn wait_timeout(&self, timeout: Duration) -> Result<Option<Completion>> {
+        let started = Instant::now();
+        while started.elapsed() < SPIN.min(timeout) {
+            if let Some(completion) = self.poll() {
+                return Ok(Some(completion));
+            }
+        }
+        loop {
+            let seen = self.bell.rings.get(|rings| *rings);
+            self.arm(Wake::Any)?;
+            if let Some(completion) = self.poll() {
+                return Ok(Some(completion));
+            }
+            match started.checked_add(timeout) {
+                None => self.bell.rings.wait_for(|rings| (*rings != seen).then_some(())),
+                Some(deadline) if self.bell.rings.wait_until(deadline, |it| *it != seen) => {}
+                Some(_) => return Ok(self.poll()),
+            }
+            if let Some(completion) = self.poll() {
+                return Ok(Some(completion));
+            }
+        }
+    }
+
+    /// Clears the [descriptor](Self::descriptor), and asks that the next completion of the kind
+    /// make it readable. Those that are already here do not, so poll once more before sleeping.
+    pub fn arm(&self, wake: Wake) -> Result<()> {
+        while self.bell.channel.try_next().is_some() {}
+        self.backend.arm(wake)
+    }
+
+    /// The queue's completion channel, for `poll` or an event loop. Do not read it.
+    pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
+        self.bell.channel.descriptor()
+    }
+
+    /// Where an [`Event::Overflow`] is reported.
+    pub fn events(&self) -> &Events {
+        &self.bell.events
+    }
+
+    /// Changes its capacity, to no less than the completions that wait.
+    pub fn resize(&self, capacity: u32) -> Result<()> {
+        self.backend.resize(capacity)
+    }
+}

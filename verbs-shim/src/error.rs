@@ -1,0 +1,122 @@
+use std::{fmt, io, net::SocketAddr};
+
+use crate::{Buffers, End, Status, settings::InvalidSetting};
+
+/// The result of most calls.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed. Its text is one complete line.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A number is beyond what the device, a queue or a piece of memory allows.
+    #[error("{what} is {asked}, but the limit is {limit}")]
+    #[non_exhaustive]
+    Limit {
+        /// What the number counts.
+        what: &'static str,
+        /// The number.
+        asked: u64,
+        /// The most that is allowed.
+        limit: u64,
+    },
+    /// Every slot of the queue holds a request, or a completion that has not been polled.
+    #[error("the queue is full; poll its completions first, or create it deeper")]
+    QueueFull,
+    /// The arguments make no sense together, or not at this stage.
+    #[error("{0}")]
+    Invalid(String),
+    /// The device lacks one of the [`Capabilities`](crate::Capabilities).
+    #[error("this device does not support {0}; the software device does")]
+    Unsupported(&'static str),
+    /// A device cannot be used.
+    #[error("cannot open the device '{name}': {reason}")]
+    #[non_exhaustive]
+    Device {
+        /// The name that was asked for.
+        name: String,
+        /// Why not.
+        reason: String,
+    },
+    /// A port cannot be listened on.
+    #[error("cannot listen on {address}: {cause}")]
+    #[non_exhaustive]
+    Listen {
+        /// The address that was asked for.
+        address: SocketAddr,
+        /// Why not.
+        cause: io::Error,
+    },
+    /// A connection never came about.
+    #[error("cannot establish a connection{}: {end}", with(peer))]
+    #[non_exhaustive]
+    Connect {
+        /// The other side, if it is known.
+        peer: Option<SocketAddr>,
+        /// Why not.
+        end: End,
+    },
+    /// The connection is over.
+    #[error("{0}")]
+    Ended(End),
+    /// A request did not succeed.
+    #[error("{0}")]
+    Failed(Status),
+    /// An `IWARP_*` variable or an option has a wrong value.
+    #[error(transparent)]
+    Setting(#[from] InvalidSetting),
+    /// The operating system or the device's driver refused.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+fn with(peer: &Option<SocketAddr>) -> String {
+    peer.map(|peer| format!(" with {peer}")).unwrap_or_default()
+}
+
+impl Error {
+    #[cold]
+    pub(crate) fn invalid(why: &str) -> Self {
+        Self::Invalid(why.into())
+    }
+
+    #[inline]
+    pub(crate) fn check_limit(what: &'static str, asked: u64, limit: u64) -> Result<()> {
+        if asked <= limit { Ok(()) } else { Err(Self::Limit { what, asked, limit }) }
+    }
+}
+
+impl From<iwarp_rnic::Error> for Error {
+    fn from(error: iwarp_rnic::Error) -> Self {
+        match error {
+            iwarp_rnic::Error::Limit { what, asked, limit } => Self::Limit { what, asked, limit },
+            iwarp_rnic::Error::QueueFull => Self::QueueFull,
+            iwarp_rnic::Error::Io(error) => Self::Io(error),
+            other => Self::Invalid(other.to_string()),
+        }
+    }
+}
+
+/// A request that was not posted, with its memory.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct PostError {
+    /// Why not.
+    pub error: Error,
+    /// The memory that came with it.
+    pub buffers: Buffers,
+}
+
+impl fmt::Display for PostError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.error.fmt(f)
+    }
+}
+
+impl std::error::Error for PostError {}
+
+impl From<PostError> for Error {
+    fn from(refused: PostError) -> Self {
+        refused.error
+    }
+}

@@ -1,0 +1,62 @@
+//! RDMA for any Linux host with a TCP socket: a safe, verbs-like API.
+//!
+//! A [`Device`] has [`ProtectionDomain`]s, which own memory. A [`QueuePair`] carries [`Work`] over
+//! one connection, and reports each request's end to a [`CompletionQueue`].
+//!
+//! Memory comes in two kinds. A [`Buffer`] is yours alone: it moves into the queue when posted,
+//! and comes back with its [`Completion`]. A [`Region`] is open to the peer, so it offers copies
+//! and atomic loads, and never a slice.
+//!
+//! ```
+//! use iwarp::{Capacity, Config, Device, Work};
+//!
+//! let (device, config) = (Device::software(), Config::default());
+//! let domain = device.protection_domain()?;
+//! let listener = device.listen("127.0.0.1:0".parse()?, &config)?;
+//!
+//! let sent = device.completion_queue(16)?;
+//! let client = domain.queue_pair(&sent, &sent, Capacity::default())?;
+//! client.connect(listener.address(), &config, &[])?;
+//! client.post(Work::send(b"hello"))?; // Held until the connection is up.
+//!
+//! let received = device.completion_queue(16)?;
+//! let server = domain.queue_pair(&received, &received, Capacity::default())?;
+//! server.post_receive(1, domain.buffer(64)?)?;
+//! server.accept(&mut listener.requests().next(), &[])?;
+//!
+//! let message = received.wait()?.into_buffer()?;
+//! assert_eq!(&message[..], b"hello");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod backend;
+mod completion;
+mod completion_queue;
+mod device;
+mod domain;
+mod error;
+mod events;
+mod lifecycle;
+mod listener;
+mod memory;
+mod queue_pair;
+mod shared_receives;
+mod sync;
+mod work;
+
+pub use completion::Completion;
+pub use completion_queue::CompletionQueue;
+pub use device::{Capabilities, Device};
+pub use domain::ProtectionDomain;
+pub use error::{Error, PostError, Result};
+pub use events::{Event, Events};
+pub use iwarp_rnic::{
+    Agreement, Atomic, Cause, Config, End, Established, Kind, ReadDepths, Revision, Role, Rtr,
+    RtrSet, Stag, Stage, Status, Terminate, Timeouts, Wait, Wake, settings,
+};
+pub use lifecycle::ConnectionInfo;
+pub use listener::{ConnectRequest, Listener};
+pub use memory::{Access, Buffer, Buffers, Pool, Region, RemoteRegion, Slice, Window};
+pub use queue_pair::{Capacity, QueuePair};
+pub use shared_receives::SharedReceiveQueue;
+pub use work::{Source, Work};

@@ -1,0 +1,58 @@
+//! The two things that happen to a connection: it comes up, and it ends.
+
+use std::net::SocketAddr;
+
+use crate::{Agreement, End, Event, Events, ReadDepths, sync::Watched};
+
+/// What is known of an established connection.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ConnectionInfo {
+    /// This side's address.
+    pub local: SocketAddr,
+    /// The other side's.
+    pub peer: SocketAddr,
+    /// The bytes that the peer's application sent along with its Request or Reply.
+    pub private_data: Vec<u8>,
+    /// How many Reads and atomics this side accepts and issues at once.
+    pub read_depths: ReadDepths,
+    /// Whether requests are held until the peer has sent something.
+    pub peer_must_send_first: bool,
+    /// What MPA negotiated. Only the software device tells.
+    pub wire: Option<Agreement>,
+}
+
+/// Where a back end reports on a queue pair's connection.
+#[derive(Debug)]
+pub(crate) struct Lifecycle {
+    pub(crate) outcome: Watched<Outcome>,
+    pub(crate) events: Events,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Outcome {
+    pub(crate) info: Option<ConnectionInfo>,
+    pub(crate) end: Option<End>,
+}
+
+impl Lifecycle {
+    pub(crate) fn new() -> Self {
+        Self { outcome: Watched::default(), events: Events::new() }
+    }
+
+    pub(crate) fn established(&self, info: ConnectionInfo) {
+        self.outcome.update(|outcome| {
+            outcome.info = Some(info.clone());
+            self.events.push(Event::Established(info));
+        });
+    }
+
+    pub(crate) fn ended(&self, end: End) {
+        self.outcome.update(|outcome| {
+            outcome.end = Some(end.clone());
+            let event =
+                if outcome.info.is_some() { Event::Disconnected } else { Event::ConnectFailed };
+            self.events.push(event(end));
+        });
+    }
+}

@@ -1,0 +1,251 @@
+//! One registration and its memory. Every access to those bytes goes through here.
+#![allow(unsafe_code)]
+
+use std::{
+    alloc::{self, Layout},
+    any::Any,
+    io,
+    ops::Range,
+    ptr::NonNull,
+    slice,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU8, AtomicU64, Ordering},
+    },
+};
+
+use iwarp_rnic::{self as rnic, Sge};
+
+use crate::{Access, Error, ProtectionDomain, Region, Result, Stag, backend, sync::lock};
+
+pub(super) const CACHE_LINE: usize = 64;
+
+#[derive(Debug)]
+pub(super) struct Block {
+    /// Dropped before the memory's owner.
+    registration: backend::Registration,
+    _owner: Box<dyn Any + Send>,
+    start: NonNull<u8>,
+    pub(super) len: usize,
+    pub(super) domain: ProtectionDomain,
+}
+
+// SAFETY: the bytes are reached only through a `Slot`, which is exclusive, or through `Open`,
+// whose accesses are atomic. The owner is `Send`, and is touched only to be dropped.
+unsafe impl Send for Block {}
+// SAFETY: likewise.
+unsafe impl Sync for Block {}
+
+struct Allocation(NonNull<u8>, Layout);
+
+// SAFETY: it is plain memory, which any thread may free.
+unsafe impl Send for Allocation {}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: it was allocated with this layout.
+        unsafe { alloc::dealloc(self.0.as_ptr(), self.1) }
+    }
+}
+
+impl Block {
+    fn zeroed(
+        domain: &ProtectionDomain,
+        len: usize,
+        access: rnic::Access,
+        base: Option<u64>,
+    ) -> Result<Self> {
+        let exhausted =
+            || io::Error::new(io::ErrorKind::OutOfMemory, format!("cannot allocate {len} bytes"));
+        // Aligning by hand lets the allocator supply zero pages without touching them.
+        let layout =
+            Layout::array::<u8>(len.saturating_add(CACHE_LINE)).map_err(|_| exhausted())?;
+        // SAFETY: the layout is not empty.
+        let first = NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).ok_or_else(exhausted)?;
+        let owner = Box::new(Allocation(first, layout));
+        // SAFETY: the allocation has room for `len` bytes behind the padding, and nothing else
+        // refers to it.
+        unsafe {
+            let start = first.add(first.addr().get().wrapping_neg() % CACHE_LINE);
+            Self::new(domain, start, len, access, base, owner)
+        }
+    }
+
+    /// # Safety
+    /// As for [`ProtectionDomain::register`].
+    unsafe fn new(
+        domain: &ProtectionDomain,
+        start: NonNull<u8>,
+        len: usize,
+        access: rnic::Access,
+        base: Option<u64>,
+        owner: Box<dyn Any + Send>,
+    ) -> Result<Self> {
+        let access = access | rnic::Access::LOCAL_WRITE;
+        // SAFETY: the memory outlives the registration. References to it come only from a `Slot`,
+        // which grants peers nothing, and which a request holds while it uses the bytes.
+        let registration = unsafe { domain.backend().register(start.as_ptr(), len, base, access) }?;
+        Ok(Self { registration, _owner: owner, start, len, domain: domain.clone() })
+    }
+
+    #[inline]
+    pub(super) fn sge(&self, range: Range<usize>) -> Sge {
+        let address = self.base() + range.start as u64;
+        Sge { address, len: range.len() as u32, key: self.registration.local_key }
+    }
+
+    #[inline]
+    pub(super) fn base(&self) -> u64 {
+        self.registration.base
+    }
+
+    pub(super) fn remote_key(&self) -> Stag {
+        self.registration.remote_key
+    }
+}
+
+/// A block that is closed to peers, and divided into slots of one size.
+#[derive(Debug)]
+pub(super) struct Slots {
+    pub(super) block: Block,
+    slot_len: usize,
+    /// The offsets of the slots that nobody holds.
+    free: Mutex<Vec<usize>>,
+}
+
+impl Slots {
+    pub(super) fn new(domain: &ProtectionDomain, count: usize, len: usize) -> Result<Arc<Self>> {
+        let stride = len.max(1).checked_next_multiple_of(CACHE_LINE).unwrap_or(usize::MAX);
+        let total = stride.saturating_mul(count);
+        let block = Block::zeroed(domain, total, rnic::Access::empty(), None)?;
+        let free = Mutex::new((0..count).rev().map(|index| index * stride).collect());
+        Ok(Arc::new(Self { block, slot_len: len, free }))
+    }
+
+    #[inline]
+    pub(super) fn take(self: &Arc<Self>) -> Option<Slot> {
+        let offset = lock(&self.free).pop()?;
+        Some(Slot { slots: self.clone(), offset })
+    }
+
+    pub(super) fn available(&self) -> usize {
+        lock(&self.free).len()
+    }
+}
+
+/// The sole claim to a part of a block.
+#[derive(Debug)]
+pub(super) struct Slot {
+    slots: Arc<Slots>,
+    pub(super) offset: usize,
+}
+
+impl Slot {
+    #[inline]
+    pub(super) fn block(&self) -> &Block {
+        &self.slots.block
+    }
+
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.slots.slot_len
+    }
+
+    #[inline]
+    pub(super) fn bytes(&self) -> &[u8] {
+        // SAFETY: the slot lies within its initialized block. A request that writes it owns it,
+        // so none does while it is borrowed.
+        unsafe { slice::from_raw_parts(self.block().start.add(self.offset).as_ptr(), self.len()) }
+    }
+
+    #[inline]
+    pub(super) fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: likewise, and no other slot overlaps it.
+        unsafe {
+            slice::from_raw_parts_mut(self.block().start.add(self.offset).as_ptr(), self.len())
+        }
+    }
+}
+
+impl Drop for Slot {
+    #[inline]
+    fn drop(&mut self) {
+        lock(&self.slots.free).push(self.offset);
+    }
+}
+
+/// A block that peers and requests may change at any time.
+#[derive(Debug)]
+pub(super) struct Open(pub(super) Block);
+
+impl Open {
+    pub(super) fn new(
+        domain: &ProtectionDomain,
+        len: usize,
+        access: Access,
+        base: Option<u64>,
+    ) -> Result<Self> {
+        Block::zeroed(domain, len, access.for_device(domain)?, base).map(Self)
+    }
+
+    #[inline]
+    fn at(&self, offset: usize, len: usize) -> Result<*mut u8> {
+        let end = offset.saturating_add(len) as u64;
+        Error::check_limit("the end of the range within the region", end, self.0.len as u64)?;
+        Ok(self.0.start.as_ptr().wrapping_add(offset))
+    }
+
+    pub(super) fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        let target = self.at(offset, bytes.len())?;
+        // SAFETY: the range lies within the block, to which no reference exists.
+        unsafe { rnic::copy_in(target, bytes) };
+        Ok(())
+    }
+
+    pub(super) fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        let source = self.at(offset, bytes.len())?;
+        // SAFETY: the range lies within the block, so it cannot overlap a reference.
+        unsafe { rnic::copy_out(source, bytes.as_mut_ptr(), bytes.len()) };
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn load_u8(&self, offset: usize) -> Result<u8> {
+        let byte = self.at(offset, 1)?;
+        // SAFETY: the byte lies within the block, and every access to it is atomic.
+        Ok(unsafe { AtomicU8::from_ptr(byte) }.load(Ordering::Acquire))
+    }
+
+    #[inline]
+    pub(super) fn word(&self, offset: usize) -> Result<&AtomicU64> {
+        let word = self.at(offset, size_of::<u64>())?.cast::<AtomicU64>();
+        if !word.is_aligned() {
+            return Err(Error::invalid("the offset of a word must be aligned to 8 bytes"));
+        }
+        // SAFETY: the word is aligned and lies within the block. Other accesses to it are atomic,
+        // or copies of which the compiler knows nothing.
+        Ok(unsafe { &*word })
+    }
+}
+
+impl ProtectionDomain {
+    /// Makes a region of memory that came from elsewhere, such as a mapped file. `owner` is
+    /// dropped once neither the region nor any request refers to the memory.
+    ///
+    /// # Safety
+    /// The `len` bytes at `start` must be initialized, and valid for reading and writing, until
+    /// `owner` is dropped. Until then they may be reached only through the region or by atomic
+    /// accesses.
+    pub unsafe fn register(
+        &self,
+        start: NonNull<u8>,
+        len: usize,
+        access: Access,
+        owner: impl Send + 'static,
+    ) -> Result<Region> {
+        let rights = access.for_device(self)?;
+        // SAFETY: the caller's promise is the one needed.
+        let block = unsafe { Block::new(self, start, len, rights, None, Box::new(owner)) }?;
+        Ok(Region::from_open(Open(block)))
+    }
+}

@@ -1,0 +1,269 @@
+//! The local memory of a request.
+
+use std::{
+    ops::{Bound, Range, RangeBounds},
+    slice,
+    sync::Arc,
+};
+
+use arrayvec::ArrayVec;
+use iwarp_rnic::{Sge, limits};
+
+use super::block::{Block, Open};
+use crate::{Buffer, Error, ProtectionDomain, Result};
+
+pub(crate) type Sges = ArrayVec<Sge, { limits::SGES as usize }>;
+
+/// A range of a [`Region`](crate::Region) or of a [frozen](Buffer::freeze) buffer, for requests
+/// to use. It keeps that memory alive, and is cheap to clone.
+#[derive(Debug, Clone)]
+pub struct Slice {
+    memory: Shared,
+    range: Range<usize>,
+}
+
+#[derive(Debug, Clone)]
+enum Shared {
+    Frozen(Arc<Buffer>),
+    Open(Arc<Open>),
+}
+
+impl Slice {
+    pub(super) fn frozen(buffer: Buffer) -> Self {
+        let range = buffer.slot.offset..buffer.slot.offset + buffer.len;
+        Self { memory: Shared::Frozen(Arc::new(buffer)), range }
+    }
+
+    pub(super) fn open(open: &Arc<Open>) -> Self {
+        Self { memory: Shared::Open(open.clone()), range: 0..open.0.len }
+    }
+
+    /// Its length in bytes.
+    pub fn len(&self) -> usize {
+        self.range.len()
+    }
+
+    /// Whether its length is zero.
+    pub fn is_empty(&self) -> bool {
+        self.range.is_empty()
+    }
+
+    /// A part of it.
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
+        let widen = |bound: Bound<&usize>| bound.map(|at| *at as u64);
+        let bounds = (widen(range.start_bound()), widen(range.end_bound()));
+        let part = within(bounds, self.len() as u64)?;
+        let range = self.range.start + part.start as usize..self.range.start + part.end as usize;
+        Ok(Self { memory: self.memory.clone(), range })
+    }
+
+    #[inline]
+    fn block(&self) -> &Block {
+        match &self.memory {
+            Shared::Frozen(buffer) => buffer.slot.block(),
+            Shared::Open(open) => &open.0,
+        }
+    }
+
+    /// The local key of its memory, and the address of its first byte there.
+    pub(crate) fn origin(&self) -> Sge {
+        self.block().sge(self.range.start..self.range.start)
+    }
+}
+
+/// The range that `bounds` name within `len` bytes.
+pub(super) fn within(bounds: impl RangeBounds<u64>, len: u64) -> Result<Range<u64>> {
+    let start = match bounds.start_bound() {
+        Bound::Included(start) => *start,
+        Bound::Excluded(start) => start.saturating_add(1),
+        Bound::Unbounded => 0,
+    };
+    let end = match bounds.end_bound() {
+        Bound::Included(end) => end.saturating_add(1),
+        Bound::Excluded(end) => *end,
+        Bound::Unbounded => len,
+    };
+    Error::check_limit("the end of the range", end, len)?;
+    Error::check_limit("the start of the range", start, end)?;
+    Ok(start..end)
+}
+
+/// The memory of one request: nothing, a [`Buffer`], a [`Slice`], or a scatter/gather list.
+///
+/// Each converts into it, and so do arrays and vectors of them. A list that comes back with a
+/// completion can be posted again as it is, which allocates nothing.
+#[derive(Debug, Default)]
+pub struct Buffers(Parts);
+
+#[derive(Debug)]
+enum Parts {
+    One(Part),
+    Many(Vec<Part>),
+}
+
+impl Default for Parts {
+    fn default() -> Self {
+        Self::Many(Vec::new())
+    }
+}
+
+#[derive(Debug)]
+enum Part {
+    Buffer(Buffer),
+    Slice(Slice),
+}
+
+/// What a request does with its memory.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Use {
+    Source,
+    Sink,
+    /// A sink that offers each buffer's whole capacity.
+    Receive,
+}
+
+impl Buffers {
+    /// Its buffers, in order, without its slices.
+    pub fn iter(&self) -> impl Iterator<Item = &Buffer> {
+        self.parts().iter().filter_map(|part| match part {
+            Part::Buffer(buffer) => Some(buffer),
+            Part::Slice(_) => None,
+        })
+    }
+
+    /// The same, for changing them.
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Buffer> {
+        self.parts_mut().iter_mut().filter_map(|part| match part {
+            Part::Buffer(buffer) => Some(buffer),
+            Part::Slice(_) => None,
+        })
+    }
+
+    /// The same, taken apart.
+    #[inline]
+    pub fn into_buffers(self) -> impl Iterator<Item = Buffer> {
+        self.into_parts().filter_map(|part| match part {
+            Part::Buffer(buffer) => Some(buffer),
+            Part::Slice(_) => None,
+        })
+    }
+
+    /// Adds more memory to the end of the list.
+    pub fn push(&mut self, more: impl Into<Self>) {
+        let mut parts = match std::mem::take(&mut self.0) {
+            Parts::One(part) => vec![part],
+            Parts::Many(parts) => parts,
+        };
+        parts.extend(more.into().into_parts());
+        self.0 = Parts::Many(parts);
+    }
+
+    #[inline]
+    fn into_parts(self) -> impl Iterator<Item = Part> {
+        let (one, many) = match self.0 {
+            Parts::One(part) => (Some(part), Vec::new()),
+            Parts::Many(parts) => (None, parts),
+        };
+        one.into_iter().chain(many)
+    }
+
+    #[inline]
+    fn parts(&self) -> &[Part] {
+        match &self.0 {
+            Parts::One(part) => slice::from_ref(part),
+            Parts::Many(parts) => parts,
+        }
+    }
+
+    #[inline]
+    fn parts_mut(&mut self) -> &mut [Part] {
+        match &mut self.0 {
+            Parts::One(part) => slice::from_mut(part),
+            Parts::Many(parts) => parts,
+        }
+    }
+
+    /// Describes it to a device in `sges`, and returns its length.
+    #[inline]
+    pub(crate) fn describe(
+        &self,
+        domain: &ProtectionDomain,
+        purpose: Use,
+        sges: &mut Sges,
+    ) -> Result<u64> {
+        let count = self.parts().len() as u64;
+        Error::check_limit("the number of scatter/gather entries", count, limits::SGES.into())?;
+        let mut total = 0;
+        for part in self.parts() {
+            let (block, range) = match part {
+                Part::Buffer(Buffer { slot, len }) => {
+                    let len = if purpose == Use::Receive { slot.len() } else { *len };
+                    (slot.block(), slot.offset..slot.offset + len)
+                }
+                Part::Slice(Slice { memory: Shared::Frozen(_), .. }) if purpose != Use::Source => {
+                    return Err(Error::invalid("a frozen buffer can only be sent from"));
+                }
+                Part::Slice(slice) => (slice.block(), slice.range.clone()),
+            };
+            if !block.domain.is(domain) {
+                return Err(Error::invalid("the memory belongs to another protection domain"));
+            }
+            total += range.len() as u64;
+            Error::check_limit("the length of the message", total, limits::MESSAGE.into())?;
+            sges.push(block.sge(range));
+        }
+        Ok(total)
+    }
+
+    /// Sets the lengths of the buffers to what a receive of `len` bytes has filled.
+    #[inline]
+    pub(crate) fn received(&mut self, mut len: usize) {
+        for part in self.parts_mut() {
+            len -= match part {
+                Part::Buffer(buffer) => {
+                    buffer.len = len.min(buffer.capacity());
+                    buffer.len
+                }
+                Part::Slice(slice) => len.min(slice.len()),
+            };
+        }
+    }
+}
+
+impl From<Buffer> for Buffers {
+    #[inline]
+    fn from(buffer: Buffer) -> Self {
+        Self(Parts::One(Part::Buffer(buffer)))
+    }
+}
+
+impl From<Slice> for Buffers {
+    #[inline]
+    fn from(slice: Slice) -> Self {
+        Self(Parts::One(Part::Slice(slice)))
+    }
+}
+
+impl From<()> for Buffers {
+    fn from((): ()) -> Self {
+        Self::default()
+    }
+}
+
+impl<T: Into<Buffers>> FromIterator<T> for Buffers {
+    fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
+        Self(Parts::Many(items.into_iter().flat_map(|item| item.into().into_parts()).collect()))
+    }
+}
+
+impl<T: Into<Buffers>> From<Vec<T>> for Buffers {
+    fn from(items: Vec<T>) -> Self {
+        items.into_iter().collect()
+    }
+}
+
+impl<T: Into<Buffers>, const N: usize> From<[T; N]> for Buffers {
+    fn from(items: [T; N]) -> Self {
+        items.into_iter().collect()
+    }
+}

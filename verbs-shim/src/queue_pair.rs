@@ -1,0 +1,204 @@
+//! Posting, connecting and disconnecting.
+
+use std::{
+    net::{SocketAddr, TcpStream},
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
+};
+
+use iwarp_rnic::{self as rnic, Sge};
+
+use crate::{
+    Buffers, CompletionQueue, Config, ConnectRequest, ConnectionInfo, End, Error, Events,
+    PostError, ProtectionDomain, Result, SharedReceiveQueue, Stage, Work, backend,
+    completion::Ticket,
+    lifecycle::Lifecycle,
+    memory::{Sges, Use},
+};
+
+/// How much a queue pair holds. A slot is free again when its completion has been polled, or its
+/// request has finished unsignaled.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Capacity {
+    /// Requests in the send queue. Default 128.
+    pub sends: u32,
+    /// Requests in the receive queue. Default 128.
+    pub receives: u32,
+    /// Entries in a scatter/gather list. Default 4.
+    pub sges: u32,
+    /// Bytes that a request can carry inline. Default 64.
+    pub inline: u32,
+}
+
+impl Capacity {
+    /// The default, with these queue depths.
+    pub const fn new(sends: u32, receives: u32) -> Self {
+        Self { sends, receives, sges: 4, inline: 64 }
+    }
+}
+
+impl Default for Capacity {
+    fn default() -> Self {
+        Self::new(128, 128)
+    }
+}
+
+/// A send queue and a receive queue, for one connection.
+///
+/// Requests may be posted from the start. They are checked at once, held in order until the
+/// connection allows them, and flushed if it fails. Dropping the queue pair ends the connection
+/// without completions or events; what has been sent still reaches the peer.
+///
+/// The [crate's example](crate) connects two.
+#[derive(Debug)]
+pub struct QueuePair {
+    backend: backend::QueuePair,
+    pub(crate) lifecycle: Arc<Lifecycle>,
+    domain: ProtectionDomain,
+    number: u32,
+}
+
+impl QueuePair {
+    pub(crate) fn new(
+        domain: &ProtectionDomain,
+        [sends, receives]: [&CompletionQueue; 2],
+        shared: Option<&SharedReceiveQueue>,
+        capacity: Capacity,
+    ) -> Result<Self> {
+        static NEXT_NUMBER: AtomicU32 = AtomicU32::new(1);
+        let number = NEXT_NUMBER.fetch_add(1, Ordering::Relaxed);
+        let lifecycle = Arc::new(Lifecycle::new());
+        let parts = backend::Parts {
+            sends: &sends.backend,
+            receives: &receives.backend,
+            shared: shared.map(|shared| &shared.backend),
+            capacity: rnic::Capacity {
+                sends: capacity.sends,
+                receives: capacity.receives,
+                send_sges: capacity.sges,
+                receive_sges: capacity.sges,
+                inline: capacity.inline,
+            },
+            number,
+            lifecycle: lifecycle.clone(),
+        };
+        let backend = domain.backend().queue_pair(parts)?;
+        Ok(Self { backend, lifecycle, domain: domain.clone(), number })
+    }
+
+    /// The number by which completions name it.
+    pub fn number(&self) -> u32 {
+        self.number
+    }
+
+    /// Its protection domain.
+    pub fn domain(&self) -> &ProtectionDomain {
+        &self.domain
+    }
+
+    /// Starts to connect to `peer`. [`wait_established`](Self::wait_established) or an
+    /// [event](Self::events) tells the outcome.
+    pub fn connect(&self, peer: SocketAddr, config: &Config, private_data: &[u8]) -> Result<()> {
+        self.backend.connect(peer, config, private_data)
+    }
+
+    /// Starts to connect over a TCP stream that the application may have used before
+    /// (RFC 5044 §7.1.3). The peer calls [`ConnectRequest::on_stream`].
+    pub fn connect_on_stream(
+        &self,
+        stream: TcpStream,
+        config: &Config,
+        private_data: &[u8],
+    ) -> Result<()> {
+        self.backend.connect_on_stream(stream, config, private_data)
+    }
+
+    /// Accepts a request, and returns at once like [`connect`](Self::connect). After an error the
+    /// request is still undecided.
+    pub fn accept(&self, request: &mut ConnectRequest, private_data: &[u8]) -> Result<()> {
+        self.backend.accept(&mut request.backend, &request.config, private_data)
+    }
+
+    /// Sleeps until the connection is up, or has failed to come about.
+    pub fn wait_established(&self) -> Result<ConnectionInfo> {
+        if self.stage() == Stage::Idle {
+            return Err(Error::invalid("the queue pair has neither connected nor accepted"));
+        }
+        let outcome = self.lifecycle.outcome.wait_for(|outcome| {
+            outcome.info.clone().map(Ok).or_else(|| outcome.end.clone().map(Err))
+        });
+        outcome.map_err(|end| Error::Connect { peer: self.backend.peer(), end })
+    }
+
+    /// Adds a request to the send queue. A wrong one fails at once and hands its memory back.
+    #[inline]
+    pub fn post(&self, work: Work<'_>) -> Result<(), PostError> {
+        work.submit(&self.domain, |work| self.backend.posting().send(work))
+    }
+
+    /// Posts requests that leave together. It stops at the first wrong one, and takes no more
+    /// from the iterator, which must not use this queue pair.
+    #[inline]
+    pub fn post_all<'a>(&self, works: impl IntoIterator<Item = Work<'a>>) -> Result<(), PostError> {
+        let mut posting = self.backend.posting();
+        works.into_iter().try_for_each(|work| work.submit(&self.domain, |work| posting.send(work)))
+    }
+
+    /// Adds a receive, whose completion bears `id`.
+    #[inline]
+    pub fn post_receive(&self, id: u64, buffers: impl Into<Buffers>) -> Result<(), PostError> {
+        let post = |sges: &[Sge], tag| self.backend.posting().receive(sges, tag);
+        submit_receive(&self.domain, id, buffers.into(), post)
+    }
+
+    /// Where the start and the end of its connection are reported.
+    pub fn events(&self) -> &Events {
+        &self.lifecycle.events
+    }
+
+    /// How far the connection has come.
+    pub fn stage(&self) -> Stage {
+        self.backend.stage()
+    }
+
+    /// Why the connection ended, once it has.
+    pub fn end(&self) -> Option<End> {
+        // A flushed request can be polled just before the end is reported.
+        (self.stage() == Stage::Closed).then(|| self.wait_ended())
+    }
+
+    /// Starts an orderly close, which first finishes what has been posted.
+    pub fn disconnect(&self) {
+        self.backend.disconnect();
+    }
+
+    /// Disconnects, and sleeps until the device refers to no buffer any more: each is back in its
+    /// pool, or waits in a completion. Returns why the connection ended.
+    pub fn drain(&self) -> End {
+        self.disconnect();
+        self.wait_ended()
+    }
+
+    /// Sleeps until the connection has ended, and returns why.
+    pub fn wait_ended(&self) -> End {
+        self.lifecycle.outcome.wait_for(|outcome| outcome.end.clone())
+    }
+}
+
+/// Checks a receive, and hands it to `post` in the form that devices take.
+#[inline]
+pub(crate) fn submit_receive(
+    domain: &ProtectionDomain,
+    id: u64,
+    buffers: Buffers,
+    post: impl FnOnce(&[Sge], Ticket) -> Result<(), PostError>,
+) -> Result<(), PostError> {
+    let mut sges = Sges::new();
+    match buffers.describe(domain, Use::Receive, &mut sges) {
+        Ok(_) => post(&sges, Ticket { id, buffers }),
+        Err(error) => Err(PostError { error, buffers }),
+    }
+}
