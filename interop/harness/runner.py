@@ -1,0 +1,103 @@
+"""The command line: groups cases by the place they need, and starts a worker in each."""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from .case import Case, Siw
+from .catalog import all_cases, select
+from .guest import SIW_LAB
+from .product import BINARY_VARIABLE
+from .worker import Verdict
+
+INTEROP = Path(__file__).resolve().parent.parent
+
+
+def batches(cases: dict[str, Case]) -> Iterator[tuple[list[str], list[str]]]:
+    """Pairs of a command that enters a namespace and the cases to run there."""
+    for name, case in cases.items():
+        if not case.siw:
+            yield ["unshare", "--net"], [name]
+    for siw in Siw:
+        if names := [name for name, case in cases.items() if case.siw is siw]:
+            yield [SIW_LAB, "run", *siw.value.split(), "--"], names
+
+
+def run_batch(enter: list[str], names: list[str], binary: Path) -> Iterator[Verdict]:
+    """Yields a verdict for each name. After a case has crashed the guest, the rest get a new one."""
+    # The caller's IWARP_CRC and the like would change what the cases test.
+    environment = {
+        key: value
+        for key, value in os.environ.items()
+        if not key.startswith("IWARP_") or key == "IWARP_LOG"
+    } | {BINARY_VARIABLE: str(binary), "PYTHONPATH": str(INTEROP)}
+    pending = list(names)
+    while pending:
+        before = len(pending)
+        argv = [*enter, sys.executable, "-m", "harness.worker", *pending]
+        with subprocess.Popen(argv, stdout=subprocess.PIPE, cwd=binary.parent, env=environment) as worker:
+            for line in worker.stdout or ():
+                verdict = Verdict(**json.loads(line))
+                pending.remove(verdict.name)
+                yield verdict
+        if len(pending) == before:
+            reason = f"could not run: {Path(enter[0]).name} exited with status {worker.returncode}"
+            yield from (Verdict(name, False, 0, reason) for name in pending)
+            return
+
+
+def run_all(cases: dict[str, Case], original: Path) -> int:
+    start = time.monotonic()
+    failed: list[str] = []
+    # The guest hides /run and /var/tmp, and a private TMPDIR would shut out the user nobody.
+    with tempfile.TemporaryDirectory(prefix="iwarp-interop-", dir="/tmp") as directory:
+        binary = Path(shutil.copyfile(original, Path(directory, "iwarp")))
+        binary.chmod(0o755)
+        binary.parent.chmod(0o755)
+        for enter, names in batches(cases):
+            for verdict in run_batch(enter, names, binary):
+                print(verdict, flush=True)
+                if not verdict.passed:
+                    failed.append(verdict.name)
+    seconds = time.monotonic() - start
+    print(f"\n{len(cases) - len(failed)} passed, {len(failed)} failed in {seconds:.0f} s")
+    for name in failed:
+        print(f"FAIL {name}")
+    return 1 if failed else 0
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description="Tests iwarp against other implementations.")
+    parser.add_argument(
+        "patterns",
+        nargs="*",
+        metavar="NAME",
+        help="a suite, a case or a glob, such as ping or 'ping/siw-*/client' (default: all)",
+    )
+    parser.add_argument("--list", action="store_true", help="print the cases' names and exit")
+    parser.add_argument(
+        "--binary",
+        type=Path,
+        default=INTEROP.parent / "target/release/iwarp",
+        help="the iwarp to test (default: the release build)",
+    )
+    arguments = parser.parse_args()
+    try:
+        cases = select(all_cases(), arguments.patterns)
+    except LookupError as error:
+        parser.error(str(error))
+    if arguments.list:
+        print(*cases, sep="\n")
+        return 0
+    if os.geteuid() != 0:
+        sys.exit("interop/run: cannot run: making network namespaces needs root")
+    if not arguments.binary.is_file():
+        sys.exit(f"interop/run: cannot run: no {arguments.binary}; try 'cargo build --release'")
+    return run_all(cases, arguments.binary)

@@ -1,0 +1,69 @@
+"""Runs cases inside their namespace, and writes one line of JSON for each to standard output."""
+
+import json
+import os
+import signal
+import sys
+import tempfile
+import textwrap
+import time
+import traceback
+from contextlib import chdir, redirect_stdout
+from dataclasses import asdict, dataclass
+
+from .case import Case, Failure
+from .catalog import all_cases
+from .guest import Guest
+from .host import Host
+
+
+@dataclass(frozen=True)
+class Verdict:
+    name: str
+    passed: bool
+    seconds: float
+    detail: str
+
+    def __str__(self) -> str:
+        line = f"{'ok  ' if self.passed else 'FAIL'} {self.name} ({self.seconds:.1f} s)"
+        if self.passed:
+            return f"{line} {self.detail}".rstrip()
+        return f"{line}\n{textwrap.indent(self.detail, '     ')}"
+
+
+def run_case(name: str, case: Case) -> Verdict:
+    start = time.monotonic()
+    try:
+        with tempfile.TemporaryDirectory(dir=os.getcwd()) as directory, chdir(directory):
+            os.chmod(".", 0o777)
+            with redirect_stdout(sys.stderr):
+                passed, detail = True, case.run() or ""
+    except Failure as failure:
+        passed, detail = False, "\n".join([str(failure), *getattr(failure, "__notes__", [])])
+    except Exception:
+        passed, detail = False, traceback.format_exc()
+    return Verdict(name, passed, time.monotonic() - start, detail)
+
+
+def guest_answers() -> bool:
+    try:
+        Guest().run("true", timeout=20)
+    except Failure:
+        return False
+    return True
+
+
+def main(names: list[str]) -> None:
+    # Unwind on termination, so that the case's processes are ended too.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    Host().run("ip", "link", "set", "lo", "up")
+    cases = all_cases()
+    for name in names:
+        verdict = run_case(name, cases[name])
+        print(json.dumps(asdict(verdict)), flush=True)
+        if cases[name].siw and not verdict.passed and not guest_answers():
+            return
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
