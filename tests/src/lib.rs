@@ -1,5 +1,7 @@
 //! What the tests of the whole stack share.
 
+pub mod child;
 mod endpoint;
+pub mod peer;
 
 pub use endpoint::{Endpoint, PATIENCE, any_port, connected, connected_with, device, pattern};

@@ -1,0 +1,71 @@
+//! Short ways to say what many of these tests do.
+
+use std::{net::TcpListener, time::Duration};
+
+use iwarp::{Cause, Config, ConnectionInfo, End, Event};
+use iwarp_tests::{Endpoint, PATIENCE, any_port, peer::Peer};
+
+/// A timeout that a test waits out.
+pub const BRIEF: Duration = Duration::from_millis(100);
+
+/// The defaults with `change`, and with timeouts that a loaded machine does not reach.
+pub fn config(change: impl FnOnce(&mut Config)) -> Config {
+    let mut config = Config::default();
+    let timeouts = &mut config.timeouts;
+    [timeouts.handshake, timeouts.frame, timeouts.no_receive, timeouts.linger] = [2 * PATIENCE; 4];
+    change(&mut config);
+    config
+}
+
+pub fn patient() -> Config {
+    config(|_| {})
+}
+
+/// A client that has dialed the returned listener.
+pub fn dialing(config: &Config) -> (Endpoint, TcpListener) {
+    let (client, listener) = (Endpoint::default(), TcpListener::bind(any_port()).unwrap());
+    client.pair.connect(listener.local_addr().unwrap(), config, &[]).unwrap();
+    (client, listener)
+}
+
+pub fn post_receive(endpoint: &Endpoint, len: usize) {
+    endpoint.pair.post_receive(0, endpoint.domain.buffer(len).unwrap()).unwrap();
+}
+
+#[track_caller]
+pub fn message(endpoint: &Endpoint) -> Vec<u8> {
+    endpoint.received().into_buffer().unwrap().to_vec()
+}
+
+#[track_caller]
+pub fn established(endpoint: &Endpoint) -> ConnectionInfo {
+    match endpoint.event() {
+        Event::Established(info) => info,
+        other => panic!("{other:?}"),
+    }
+}
+
+#[track_caller]
+pub fn disconnected(endpoint: &Endpoint) -> End {
+    match endpoint.event() {
+        Event::Disconnected(end) => end,
+        other => panic!("{other:?}"),
+    }
+}
+
+#[track_caller]
+pub fn connect_failed(endpoint: &Endpoint) -> End {
+    match endpoint.event() {
+        Event::ConnectFailed(end) => end,
+        other => panic!("{other:?}"),
+    }
+}
+
+/// The peer gets a Terminate and a FIN, and the application an event with the same cause.
+#[track_caller]
+pub fn assert_terminates(endpoint: &Endpoint, peer: &mut Peer, cause: Cause) {
+    assert_eq!(peer.message().cause(), cause);
+    assert_eq!(peer.rest(), []);
+    let end = disconnected(endpoint);
+    assert!(matches!(&end, End::TerminateSent(sent) if sent.cause == cause), "{end:?}");
+}
