@@ -44,7 +44,11 @@ pub struct Endpoint {
 impl Endpoint {
     /// An idle one.
     pub fn new(capacity: Capacity) -> Self {
-        let device = device();
+        Self::on(&device(), capacity)
+    }
+
+    /// An idle one on `device`.
+    pub fn on(device: &Device, capacity: Capacity) -> Self {
         let domain = device.protection_domain().unwrap();
         let sends = device.completion_queue(capacity.sends.max(1)).unwrap();
         let receives = device.completion_queue(capacity.receives.max(1)).unwrap();

@@ -1,0 +1,187 @@
+//! How connections come about, or fail to.
+
+use std::{
+    io::{ErrorKind, Read, Write},
+    net::{Ipv6Addr, TcpListener, TcpStream},
+};
+
+use iwarp::{Config, ConnectRequest, End, Error, Event, Revision, Rtr, RtrSet, Status, Work};
+use iwarp_tests::{Endpoint, PATIENCE, any_port, connected_with, device, pattern};
+use socket2::{Domain, Socket, Type};
+
+use crate::support::*;
+
+#[test]
+fn private_data_and_addresses_reach_both_sides() {
+    let (client, server, listener) = (Endpoint::default(), Endpoint::default(), listen());
+    let (question, answer) = (pattern(1, 200), pattern(2, 100));
+    let mut request = knock(&client, &listener, &question);
+    assert_eq!(request.private_data(), question);
+    server.pair.accept(&mut request, &answer).unwrap();
+    let [near, far] = [&client, &server].map(|side| side.pair.wait_established().unwrap());
+    assert_eq!((near.private_data, far.private_data), (answer, question));
+    assert_eq!((near.peer, near.local), (listener.address(), request.peer()));
+    assert_eq!((far.local, far.peer), (near.peer, near.local));
+}
+
+#[test]
+fn too_much_private_data_spoils_nothing() {
+    let (client, server, listener) = (Endpoint::default(), Endpoint::default(), listen());
+    client.pair.connect(listener.address(), &Config::default(), &[0; 513]).unwrap_err();
+    let mut request = knock(&client, &listener, &[]);
+    request.reject(&[0; 513]).unwrap_err();
+    server.pair.accept(&mut request, &[0; 513]).unwrap_err();
+    server.pair.accept(&mut request, &[]).unwrap();
+    ping(&client, &server);
+}
+
+#[test]
+fn a_rejection_gives_its_reason_and_flushes_early_posts() {
+    let (client, listener) = (Endpoint::default(), listen());
+    expect(&client, [1]);
+    client.pair.post(Work::send(filled(&client, b"early")).id(2).unsignaled()).unwrap();
+    knock(&client, &listener, &[]).reject(b"not today").unwrap();
+    match client.event() {
+        Event::ConnectFailed(End::Rejected { private_data, .. }) => {
+            assert_eq!(private_data, b"not today");
+        }
+        other => panic!("{other:?}"),
+    }
+    for (queue, id) in [(&client.receives, 1), (&client.sends, 2)] {
+        let done = queue.poll().unwrap();
+        assert_eq!((done.id, done.status, done.buffers.iter().count()), (id, Status::Flushed, 1));
+    }
+}
+
+#[test]
+fn a_dropped_request_is_rejected() {
+    let (client, listener) = (Endpoint::default(), listen());
+    drop(knock(&client, &listener, &[]));
+    assert!(matches!(client.event(), Event::ConnectFailed(End::Rejected { .. })));
+}
+
+#[test]
+fn a_refused_connection_is_one_clear_line() {
+    // Bound but not listening, so that no other test is given the port.
+    let closed = Socket::new(Domain::for_address(any_port()), Type::STREAM, None).unwrap();
+    closed.bind(&any_port().into()).unwrap();
+    let address = closed.local_addr().unwrap().as_socket().unwrap();
+    let client = Endpoint::default();
+    client.pair.post(Work::send(b"early")).unwrap();
+    client.pair.connect(address, &Config::default(), &[]).unwrap();
+    assert!(matches!(client.event(), Event::ConnectFailed(_)));
+    assert_eq!(client.sent().status, Status::Flushed);
+    let line = client.pair.wait_established().unwrap_err().to_string();
+    assert!(line.contains(&address.to_string()) && line.contains("refused"), "{line}");
+    assert_eq!(line.lines().count(), 1);
+}
+
+#[test]
+fn a_busy_port_is_named() {
+    let first = listen();
+    match device().listen(first.address(), &Config::default()).unwrap_err() {
+        Error::Listen { address, cause, .. } => {
+            assert_eq!((address, cause.kind()), (first.address(), ErrorKind::AddrInUse));
+        }
+        other => panic!("{other:?}"),
+    }
+}
+
+#[test]
+fn early_posts_are_checked_at_once_and_held_in_order() {
+    let (client, server, listener) = (Endpoint::default(), Endpoint::default(), listen());
+    client.pair.post(Work::send(&[0])).unwrap();
+    client.pair.post(Work::send(filled(&server, b"foreign"))).unwrap_err();
+    client.pair.post(Work::send(&[0; 2000])).unwrap_err();
+    let mut request = knock(&client, &listener, &[]);
+    client.pair.post(Work::send(&[1])).unwrap();
+    assert!(client.sends.poll().is_none());
+    expect(&server, 0..2);
+    server.pair.accept(&mut request, &[]).unwrap();
+    for byte in 0..2 {
+        assert_eq!(message(&server), [byte]);
+        client.sent().check().unwrap();
+    }
+}
+
+#[test]
+fn established_precedes_the_first_receive() {
+    let listener = listen();
+    for _ in 0..20 {
+        let (client, server) = (Endpoint::default(), Endpoint::default());
+        for side in [&client, &server] {
+            expect(side, [0]);
+            side.pair.post(Work::send(b"first")).unwrap();
+        }
+        server.pair.accept(&mut knock(&client, &listener, &[]), &[]).unwrap();
+        for side in [&server, &client] {
+            assert_eq!(message(side), b"first");
+            assert!(matches!(side.pair.events().try_next(), Some(Event::Established(_))));
+        }
+    }
+}
+
+#[test]
+fn the_server_may_send_first_and_nobody_sees_the_rtr() {
+    let rtrs = [Rtr::Send, Rtr::Write, Rtr::Read].map(|rtr| config(|it| it.rtr = rtr.into()));
+    for config in rtrs.into_iter().chain([config(|it| it.revision = Revision::One)]) {
+        let (client, server) = connected_with(&config);
+        if device().capabilities().client_sends_first {
+            ping(&client, &server);
+        }
+        ping(&server, &client);
+        ping(&client, &server);
+        for side in [client, server] {
+            assert!(side.sends.poll().is_none() && side.receives.poll().is_none());
+        }
+    }
+}
+
+#[test]
+fn without_an_rtr_the_servers_sends_wait_for_the_client() {
+    let (client, server) = connected_with(&config(|it| it.rtr = RtrSet::NONE));
+    assert!(server.pair.wait_established().unwrap().peer_must_send_first);
+    expect(&client, [0]);
+    server.pair.post(Work::send(b"held")).unwrap();
+    assert!(server.sends.poll().is_none() && client.receives.poll().is_none());
+    ping(&client, &server);
+    assert_eq!(message(&client), b"held");
+}
+
+#[test]
+fn mpa_starts_on_a_used_stream() {
+    let listener = TcpListener::bind(any_port()).unwrap();
+    let mut near = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let mut far = listener.accept().unwrap().0;
+    // Markers count from the start of MPA, not of the stream.
+    let config = config(|it| it.markers = true);
+    let (client, server) = (Endpoint::default(), Endpoint::default());
+    near.write_all(b"upgrade").unwrap();
+    let started = client.pair.connect_on_stream(near, &config, b"data");
+    if !device().capabilities().used_streams {
+        return assert!(matches!(started, Err(Error::Unsupported(_))));
+    }
+    started.unwrap();
+    let mut greeting = [0; 7];
+    far.read_exact(&mut greeting).unwrap();
+    let mut request = ConnectRequest::on_stream(far, &config).unwrap();
+    assert_eq!((&greeting, request.private_data()), (b"upgrade", &b"data"[..]));
+    server.pair.accept(&mut request, &[]).unwrap();
+    let bytes = pattern(3, 5000);
+    let source = region(&server, &bytes);
+    assert_eq!(contents(&run(&client, Work::read(buffer(&client, 5000), source.remote()))), bytes);
+    ping(&server, &client);
+}
+
+/// Real devices serve the addresses of one interface, so this is the software one's test.
+#[test]
+fn ipv6_works() {
+    let (device, config) = (iwarp::Device::software(), Config::default());
+    let listener = device.listen((Ipv6Addr::LOCALHOST, 0).into(), &config).unwrap();
+    let [client, server] = [(); 2].map(|()| Endpoint::on(&device, Default::default()));
+    client.pair.connect(listener.address(), &config, &[]).unwrap();
+    let mut request = listener.requests().next_timeout(PATIENCE).unwrap();
+    assert_eq!(request.peer().ip(), Ipv6Addr::LOCALHOST);
+    server.pair.accept(&mut request, &[]).unwrap();
+    ping(&client, &server);
+}

@@ -1,0 +1,91 @@
+//! Steps that many tests take.
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+use iwarp::{Access, Buffer, Completion, Config, ConnectRequest, Kind, Listener, Region, Work};
+use iwarp_tests::{Endpoint, PATIENCE, any_port, device};
+
+pub const MIB: usize = 1 << 20;
+pub const READ_WRITE: Access = Access::REMOTE_READ.union(Access::REMOTE_WRITE);
+
+/// The default configuration, after `change`.
+pub fn config(change: impl FnOnce(&mut Config)) -> Config {
+    let mut config = Config::default();
+    change(&mut config);
+    config
+}
+
+pub fn listen() -> Listener {
+    device().listen(any_port(), &Config::default()).unwrap()
+}
+
+/// Starts to connect, and returns the undecided request.
+pub fn knock(client: &Endpoint, listener: &Listener, private_data: &[u8]) -> ConnectRequest {
+    client.pair.connect(listener.address(), &Config::default(), private_data).unwrap();
+    listener.requests().next_timeout(PATIENCE).expect("no request has come")
+}
+
+pub fn buffer(owner: &Endpoint, len: usize) -> Buffer {
+    owner.domain.buffer(len).unwrap()
+}
+
+pub fn filled(owner: &Endpoint, bytes: &[u8]) -> Buffer {
+    owner.domain.buffer_from(bytes).unwrap()
+}
+
+/// A copy of `bytes` that the peer may read and write.
+pub fn region(owner: &Endpoint, bytes: &[u8]) -> Region {
+    let region = owner.domain.region(bytes.len(), READ_WRITE).unwrap();
+    region.write(0, bytes).unwrap();
+    region
+}
+
+/// Posts a small receive for each of the `ids`.
+pub fn expect(receiver: &Endpoint, ids: impl IntoIterator<Item = u64>) {
+    for id in ids {
+        receiver.pair.post_receive(id, buffer(receiver, 64)).unwrap();
+    }
+}
+
+/// Posts `work`, and waits for its success.
+#[track_caller]
+pub fn run(sender: &Endpoint, work: Work<'_>) -> Completion {
+    sender.pair.post(work).unwrap();
+    let completion = sender.sent();
+    completion.check().unwrap();
+    completion
+}
+
+/// The bytes of the next receive.
+#[track_caller]
+pub fn message(receiver: &Endpoint) -> Vec<u8> {
+    contents(&receiver.received())
+}
+
+/// The bytes in all the buffers of a request that succeeded.
+#[track_caller]
+pub fn contents(completion: &Completion) -> Vec<u8> {
+    completion.check().unwrap();
+    completion.buffers.iter().map(|buffer| &buffer[..]).collect::<Vec<_>>().concat()
+}
+
+/// Passes a Send, which arrives after every earlier Write has been placed.
+#[track_caller]
+pub fn ping(sender: &Endpoint, receiver: &Endpoint) {
+    expect(receiver, [0]);
+    assert_eq!(run(sender, Work::send(b"ping")).kind, Kind::Send);
+    assert_eq!(message(receiver), b"ping");
+}
+
+/// Waits for something that no event announces.
+#[track_caller]
+pub fn eventually(mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !holds() {
+        assert!(Instant::now() < deadline, "it never happened");
+        thread::sleep(Duration::from_micros(100));
+    }
+}
