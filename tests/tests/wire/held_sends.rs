@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use iwarp::{Cause, End, RemoteRegion, Work};
 use iwarp_tests::{
     Endpoint, pattern,
-    peer::{Peer, Segment},
+    peer::{Peer, Segment, fpdu},
 };
 
 use crate::support::*;
@@ -65,4 +65,14 @@ fn a_send_is_held_only_for_the_set_time() {
         assert_terminates(&server, &mut peer, Cause::NO_BUFFER);
         assert!(start.elapsed() >= timeout);
     }
+}
+
+#[test]
+fn with_no_time_to_wait_nothing_behind_the_send_is_looked_at() {
+    let server = Endpoint::default();
+    let config = config(|it| it.timeouts.no_receive = Duration::ZERO);
+    let mut peer = Peer::connected_to(&server, &config);
+    let wrong_crc = vec![0; 8];
+    peer.send_bytes(&[fpdu(&Segment::send(1, b"unwanted").encode()), wrong_crc].concat());
+    assert_terminates(&server, &mut peer, Cause::NO_BUFFER);
 }
