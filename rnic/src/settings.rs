@@ -10,8 +10,8 @@ use crate::{Config, Established, Revision, Rtr, RtrSet};
 pub struct Setting {
     /// Its name on a command line, without the dashes.
     pub name: &'static str,
-    /// The values that it takes.
-    pub choices: &'static str,
+    /// What stands for its value there.
+    pub placeholder: &'static str,
     /// What it does, and its default.
     pub help: &'static str,
     parse: fn(&mut Config, &str) -> Option<()>,
@@ -27,13 +27,15 @@ pub struct InvalidSetting {
 }
 
 const SWITCH: &str = "on|off";
-const TIME: &str = "a time such as 5s or 250ms";
+const TIME: &str = "TIME";
+const BYTES: &str = "BYTES";
+const COUNT: &str = "N";
 
 macro_rules! setting {
-    ($name:literal, $choices:expr, $help:literal, $($field:ident).+ = $parse:expr) => {
+    ($name:literal, $placeholder:expr, $help:literal, $($field:ident).+ = $parse:expr) => {
         Setting {
             name: $name,
-            choices: $choices,
+            placeholder: $placeholder,
             help: $help,
             parse: |config, value| $parse(value).map(|value| config.$($field).+ = value),
         }
@@ -61,41 +63,41 @@ pub static SETTINGS: &[Setting] = &[
         "handshake-timeout",
         TIME,
         "How long each stage of the handshake may take [default: 10s]",
-        timeouts.handshake = time
+        timeouts.handshake = parse_time
     ),
     setting!(
         "frame-timeout",
         TIME,
         "How long a half-received frame may take [default: 30s]",
-        timeouts.frame = time
+        timeouts.frame = parse_time
     ),
     setting!(
         "receive-timeout",
         TIME,
         "How long a message waits for a receive; 0 is the RFC's rule [default: 5s]",
-        timeouts.no_receive = time
+        timeouts.no_receive = parse_time
     ),
     setting!(
         "linger",
         TIME,
         "How long a disconnect may take [default: 5s]",
-        timeouts.linger = time
+        timeouts.linger = parse_time
     ),
     setting!(
         "dead-peer-timeout",
         TIME,
         "How soon a dead peer is reported [default: 30s]",
-        timeouts.dead_peer = time
+        timeouts.dead_peer = parse_time
     ),
     setting!(
         "hold-limit",
-        "a size such as 64K or 1MiB",
+        BYTES,
         "How many bytes may wait for a receive, per connection [default: 256KiB]",
         hold_limit = |value| parse_size(value)?.try_into().ok()
     ),
     setting!(
         "backlog",
-        "a number from 1 up",
+        COUNT,
         "How many unfinished handshakes a listener keeps [default: 1024]",
         backlog = |value: &str| value.parse().ok().filter(|count| *count > 0)
     ),
@@ -112,21 +114,29 @@ impl Setting {
         (self.parse)(config, value.trim()).ok_or_else(|| InvalidSetting {
             name: format!("--{}", self.name),
             value: value.into(),
-            choices: self.choices,
+            choices: match self.placeholder {
+                TIME => "a time such as 5s or 250ms",
+                BYTES => "a size such as 64K or 1MiB",
+                COUNT => "a number from 1 up",
+                listed => listed,
+            },
         })
+    }
+
+    /// Sets its field of `config` from its variable, if that is set and not empty.
+    pub fn apply_variable(&self, config: &mut Config) -> Result<(), InvalidSetting> {
+        let name = self.variable();
+        let Some(value) = env::var_os(&name).filter(|value| !value.is_empty()) else {
+            return Ok(());
+        };
+        self.apply(config, &value.to_string_lossy()).map_err(|it| InvalidSetting { name, ..it })
     }
 }
 
 /// The default configuration, changed by the `IWARP_*` variables that are set and not empty.
 pub fn from_env() -> Result<Config, InvalidSetting> {
     let mut config = Config::default();
-    for setting in SETTINGS {
-        let name = setting.variable();
-        if let Some(value) = env::var_os(&name).filter(|value| !value.is_empty()) {
-            let applied = setting.apply(&mut config, &value.to_string_lossy());
-            applied.map_err(|invalid| InvalidSetting { name, ..invalid })?;
-        }
-    }
+    SETTINGS.iter().try_for_each(|setting| setting.apply_variable(&mut config))?;
     Ok(config)
 }
 
@@ -143,7 +153,8 @@ pub fn parse_size(text: &str) -> Option<u64> {
     number.parse::<u64>().ok()?.checked_mul(1 << shift)
 }
 
-fn time(text: &str) -> Option<Duration> {
+/// Reads a time, such as `5s`, `250ms` or `2min`. A bare number counts seconds.
+pub fn parse_time(text: &str) -> Option<Duration> {
     let (number, unit) = split_unit(text);
     let seconds = match unit.as_str() {
         "ms" => 0.001,

@@ -1,0 +1,56 @@
+//! The `iwarp` command.
+
+mod devices;
+mod options;
+mod output;
+mod perf;
+mod ping;
+mod serving;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::options::Usage;
+
+/// RDMA for any Linux host with a TCP socket.
+#[derive(Debug, Parser)]
+#[command(name = "iwarp", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  iwarp ping        Check Send, Read and Write over loopback
+  iwarp perf        Measure them beside bare TCP
+
+IWARP_LOG=debug shows each handshake, and IWARP_LOG=trace each frame.
+The exit status is 0 on success, 1 on failure, and 2 on wrong usage.";
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Check Send, Read and Write, against itself or rdma-core's rping
+    Ping(ping::Options),
+    /// Measure latency and bandwidth beside bare TCP
+    Perf(perf::Options),
+    /// List this host's RDMA devices
+    Devices(devices::Options),
+}
+
+fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let outcome = output::start_log().and_then(|()| match command {
+        Command::Ping(options) => ping::run(&options),
+        Command::Perf(options) => perf::run(&options),
+        Command::Devices(options) => devices::run(&options),
+    });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::note(format_args!("iwarp: {error:#}"));
+            ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! The two ends of a trial over RDMA.
+//!
+//! Each side has a message to send and a region that the peer fills or reads. In a bandwidth trial
+//! an empty Send ends a transfer, which the server confirms with another. Its one-byte Sends
+//! return credit, since a real device drops a Send that finds no receive.
+
+use std::{
+    net::SocketAddr,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use iwarp::{
+    Access, Capacity, Completion, CompletionQueue, Config, ConnectRequest, Device, Error, Kind,
+    QueuePair, Region, RemoteRegion, Slice, Status, Work,
+};
+
+use super::trial::{self, Measure, Operation, Sample, spin};
+
+/// How many requests are outstanding, unless they would exceed [`WINDOW`] bytes.
+const DEPTH: u32 = 128;
+const WINDOW: u32 = 8 << 20;
+const RECEIVES: u32 = 4 * DEPTH;
+const SENDS_PER_CREDIT: u32 = DEPTH;
+
+pub struct Side {
+    pair: QueuePair,
+    completions: CompletionQueue,
+    message: Slice,
+    region: Region,
+    sink: Slice,
+    /// A message's last byte changes with each Write of a latency trial.
+    flagged: [Slice; 2],
+    peer: RemoteRegion,
+}
+
+const FLAGS: [u8; 2] = [0xFE, 0xFF];
+
+impl Side {
+    pub fn connect(
+        device: &Device,
+        server: SocketAddr,
+        config: &Config,
+        size: u32,
+    ) -> Result<Self> {
+        Self::new(device, size, |pair, region| pair.connect(server, config, region))
+    }
+
+    pub fn accept(mut request: ConnectRequest, size: u32) -> Result<Self> {
+        Self::new(&request.device().clone(), size, |pair, region| pair.accept(&mut request, region))
+    }
+
+    fn new(
+        device: &Device,
+        size: u32,
+        start: impl FnOnce(&QueuePair, &[u8]) -> iwarp::Result<()>,
+    ) -> Result<Self> {
+        let domain = device.protection_domain()?;
+        let capacity = Capacity::new(2 * DEPTH, RECEIVES);
+        let completions = device.completion_queue(capacity.sends + capacity.receives)?;
+        let pair = domain.queue_pair(&completions, &completions, capacity)?;
+        let mut bytes = domain.buffer(size as usize)?;
+        trial::fill(&mut bytes);
+        let region = domain.region(size as usize, Access::REMOTE_READ | Access::REMOTE_WRITE)?;
+        region.write(0, &bytes)?;
+        let flag = |value| {
+            let mut copy = domain.buffer_from(&bytes)?;
+            copy[size as usize - 1] = value;
+            Ok::<_, Error>(copy.freeze())
+        };
+        let (flagged, sink) = ([flag(FLAGS[0])?, flag(FLAGS[1])?], region.slice(..)?);
+        (0..RECEIVES).try_for_each(|_| pair.post_receive(0, sink.clone()))?;
+        start(&pair, &region.remote().to_bytes())?;
+        let data = pair.wait_established()?.private_data;
+        let peer = RemoteRegion::from_bytes(data.get(..RemoteRegion::LEN).unwrap_or(&data))?;
+        Ok(Self { pair, completions, message: bytes.freeze(), region, sink, flagged, peer })
+    }
+
+    pub fn measure(
+        &self,
+        operation: Operation,
+        measure: Measure,
+        time: Duration,
+    ) -> Result<Sample> {
+        let (mut turn, mut credit) = (0, RECEIVES);
+        let sample = match (measure, operation) {
+            (Measure::Latency, Operation::Send) => trial::latency(time, || {
+                self.pair.post(self.work(operation).unsignaled())?;
+                self.next().map(drop)
+            }),
+            (Measure::Latency, Operation::Write) => trial::latency(time, || {
+                turn ^= 1;
+                self.write_flag(turn)?;
+                self.watch_flag(turn)
+            }),
+            (Measure::Latency, Operation::Read) => trial::latency(time, || {
+                self.pair.post(self.work(operation))?;
+                self.next().map(drop)
+            }),
+            (Measure::Bandwidth, _) => {
+                trial::bandwidth(time, |deadline| self.transfer(operation, deadline, &mut credit))
+            }
+        }?;
+        self.pair.drain();
+        Ok(sample)
+    }
+
+    pub fn serve(&self, operation: Operation, measure: Measure) -> Result<()> {
+        let (mut turn, mut uncredited) = (0, 0);
+        let mut step = || match (measure, operation) {
+            (Measure::Latency, Operation::Send) => {
+                self.next()?;
+                Ok(self.pair.post(self.work(operation).unsignaled())?)
+            }
+            (Measure::Latency, Operation::Write) => {
+                turn ^= 1;
+                self.watch_flag(turn)?;
+                self.write_flag(turn)
+            }
+            _ => {
+                // Writes and Reads give this side no sign of life.
+                let deadline = Instant::now() + Duration::from_mins(1) + trial::PATIENCE;
+                let len = loop {
+                    match self.poll()? {
+                        Some(completion) => break completion.len,
+                        None => ensure!(Instant::now() < deadline, "the client has not finished"),
+                    }
+                };
+                uncredited = (uncredited + 1) % SENDS_PER_CREDIT;
+                if uncredited == 0 {
+                    self.pair.post(Work::send(&[1]).unsignaled())?;
+                }
+                if len == 0 {
+                    self.pair.post(Work::send(()).unsignaled())?;
+                }
+                Ok(())
+            }
+        };
+        let error: anyhow::Error = loop {
+            if let Err(error) = step() {
+                break error;
+            }
+        };
+        match error.downcast_ref() {
+            Some(Error::Ended(end)) if end.is_orderly() => Ok(()),
+            _ => Err(error),
+        }
+    }
+
+    #[inline]
+    fn work(&self, operation: Operation) -> Work<'static> {
+        match operation {
+            Operation::Send => Work::send(self.message.clone()),
+            Operation::Write => Work::write(self.message.clone(), self.peer),
+            Operation::Read => Work::read(self.sink.clone(), self.peer),
+        }
+    }
+
+    /// Keeps the queue full until the deadline, and returns the bytes once they are confirmed.
+    fn transfer(&self, operation: Operation, deadline: Instant, credit: &mut u32) -> Result<u64> {
+        let depth = (WINDOW / self.message.len() as u32).clamp(2, DEPTH);
+        let (mut posted, mut outstanding, mut ended) = (0, 0, false);
+        let mut is_due = true;
+        loop {
+            // The last credit is kept for the Send that ends the transfer.
+            while is_due && outstanding < depth && *credit > 1 {
+                self.pair.post(self.work(operation))?;
+                *credit -= u32::from(operation == Operation::Send);
+                (posted, outstanding) = (posted + 1, outstanding + 1);
+            }
+            is_due = is_due && Instant::now() < deadline;
+            if !is_due && !ended && outstanding == 0 {
+                self.pair.post(Work::send(()).unsignaled())?;
+                (*credit, ended) = (*credit - 1, true);
+            }
+            let mut next = Some(self.next()?);
+            while let Some(completion) = next {
+                match (completion.kind, completion.len) {
+                    (Kind::Receive, 0) => return Ok(posted * self.message.len() as u64),
+                    (Kind::Receive, _) => *credit = credit.saturating_add(SENDS_PER_CREDIT),
+                    _ => outstanding -= 1,
+                }
+                next = if outstanding > depth / 2 { self.poll()? } else { None };
+            }
+        }
+    }
+
+    fn write_flag(&self, turn: usize) -> Result<()> {
+        Ok(self.pair.post(Work::write(self.flagged[turn].clone(), self.peer).unsignaled())?)
+    }
+
+    fn watch_flag(&self, turn: usize) -> Result<()> {
+        spin(|| {
+            self.poll()?;
+            Ok((self.region.load_u8(self.region.len() - 1)? == FLAGS[turn]).then_some(()))
+        })
+    }
+
+    #[inline]
+    fn next(&self) -> Result<Completion> {
+        spin(|| self.poll())
+    }
+
+    /// Posts each receive again.
+    #[inline]
+    fn poll(&self) -> Result<Option<Completion>> {
+        let Some(mut completion) = self.completions.poll() else { return Ok(None) };
+        if completion.status != Status::Success {
+            return Err(Error::Ended(self.pair.drain()).into());
+        }
+        if completion.kind == Kind::Receive {
+            self.pair.post_receive(0, std::mem::take(&mut completion.buffers))?;
+        }
+        Ok(Some(completion))
+    }
+}
