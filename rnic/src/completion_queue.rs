@@ -104,9 +104,9 @@ impl<T> CompletionQueue<T> {
     pub fn arm(&self, wake: Wake) {
         let mut state = self.0.state.lock();
         state.armed = state.armed.max(Some(wake));
-        let parked = self.0.poll_set.lease().arm();
+        self.0.poll_set.lease().arm();
         drop(state);
-        self.0.poll_set.recall(parked);
+        self.0.poll_set.recall();
     }
 
     #[inline]

@@ -174,8 +174,8 @@ impl PollSet {
     }
 
     /// Hands members back to the background thread. No connection's lock may be held.
-    pub(crate) fn recall(&self, parked: Vec<MemberId>) {
-        for id in parked {
+    pub(crate) fn recall(&self) {
+        while let Some(id) = self.lease.next_due() {
             let member = self.state.lock().members.get(&id).and_then(|it| it.member.upgrade());
             member.inspect(|member| member.recall());
         }
@@ -230,13 +230,11 @@ impl Source for PollSet {
         let next_check = now + state.term;
         let Some(timer) = &mut state.timer else { return };
         timer.expired();
-        match self.lease.end_unless_renewed() {
-            None => timer.wake_by(next_check),
-            Some(parked) => {
-                drop(state);
-                self.found_something();
-                self.recall(parked);
-            }
+        if !self.lease.end_unless_renewed() {
+            return timer.wake_by(next_check);
         }
+        drop(state);
+        self.found_something();
+        self.recall();
     }
 }

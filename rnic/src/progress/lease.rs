@@ -6,8 +6,7 @@
 //! parked without a running lease, or while somebody sleeps on one of its queues.
 
 use std::{
-    collections::BTreeSet,
-    mem,
+    collections::HashSet,
     sync::atomic::{AtomicBool, Ordering},
 };
 
@@ -17,9 +16,17 @@ use crate::sync::Mutex;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct MemberId(pub(crate) u64);
 
+/// Both keep their capacity: a lease may begin and end for every message.
+#[derive(Debug, Default)]
+struct Parked {
+    members: HashSet<MemberId>,
+    /// Those whose lease has ended, and that have yet to be recalled.
+    due: Vec<MemberId>,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Lease {
-    parked: Mutex<BTreeSet<MemberId>>,
+    parked: Mutex<Parked>,
     /// These two change only under the lock; read without it they are hints.
     held: AtomicBool,
     armed: AtomicBool,
@@ -53,18 +60,18 @@ impl Lease {
         self.renewed.store(true, Ordering::Relaxed);
     }
 
-    /// Returns the members to recall, unless the lease goes on.
-    pub(crate) fn end_unless_renewed(&self) -> Option<Vec<MemberId>> {
+    /// Returns whether it has ended. If so, the caller has to recall the members that are due.
+    pub(crate) fn end_unless_renewed(&self) -> bool {
         let mut parked = self.parked.lock();
         let goes_on = self.renewed.swap(false, Ordering::Relaxed) && self.is_held();
-        (!goes_on).then(|| self.end(&mut parked))
+        (!goes_on).then(|| self.end(&mut parked)).is_some()
     }
 
-    /// Returns the members to recall.
-    pub(crate) fn arm(&self) -> Vec<MemberId> {
+    /// The caller has to recall the members that are due.
+    pub(crate) fn arm(&self) {
         let mut parked = self.parked.lock();
         self.armed.store(true, Ordering::Relaxed);
-        self.end(&mut parked)
+        self.end(&mut parked);
     }
 
     pub(crate) fn disarm(&self) {
@@ -72,9 +79,15 @@ impl Lease {
         self.armed.store(false, Ordering::Relaxed);
     }
 
-    fn end(&self, parked: &mut BTreeSet<MemberId>) -> Vec<MemberId> {
+    pub(crate) fn next_due(&self) -> Option<MemberId> {
+        self.parked.lock().due.pop()
+    }
+
+    fn end(&self, parked: &mut Parked) {
         self.held.store(false, Ordering::Relaxed);
-        mem::take(parked).into_iter().collect()
+        if !parked.members.is_empty() {
+            parked.due.extend(parked.members.drain());
+        }
     }
 
     /// Whether a member of the queues with these leases may be parked. The caller holds the
@@ -91,12 +104,12 @@ impl Lease {
                 return false;
             }
             covered |= lease.is_held();
-            parked.insert(id);
+            parked.members.insert(id);
         }
         covered
     }
 
     pub(crate) fn forget(&self, id: MemberId) {
-        self.parked.lock().remove(&id);
+        self.parked.lock().members.remove(&id);
     }
 }
