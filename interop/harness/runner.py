@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -100,4 +101,6 @@ def main() -> int:
         sys.exit("interop/run: cannot run: making network namespaces needs root")
     if not arguments.binary.is_file():
         sys.exit(f"interop/run: cannot run: no {arguments.binary}; try 'cargo build --release'")
+    # Unwind on termination, so that the temporary files are removed.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("interop/run: terminated"))
     return run_all(cases, arguments.binary)
