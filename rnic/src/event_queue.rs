@@ -60,6 +60,11 @@ impl<E> EventQueue<E> {
         }
     }
 
+    /// Whether no event waits.
+    pub fn is_empty(&self) -> bool {
+        self.state.lock().events.is_empty()
+    }
+
     /// Takes the oldest event, if there is one.
     pub fn try_pop(&self) -> Option<E> {
         let mut state = self.state.lock();

@@ -29,6 +29,8 @@ pub struct Addresses {
 pub struct PortOptions {
     /// Whether an IPv6 wildcard leaves IPv4 to others. The system decides by default.
     pub only_v6: Option<bool>,
+    /// The type-of-service byte, or traffic class, of its connections' packets.
+    pub type_of_service: Option<u8>,
 }
 
 /// A local address and TCP port, to listen on or to connect from.
@@ -46,6 +48,11 @@ impl Port {
         socket.set_reuse_address(address.port() != 0)?;
         if let Some(only_v6) = options.only_v6.filter(|_| address.is_ipv6()) {
             socket.set_only_v6(only_v6)?;
+        }
+        match options.type_of_service {
+            Some(class) if address.is_ipv6() => socket.set_tclass_v6(class.into())?,
+            Some(class) => socket.set_tos_v4(class.into())?,
+            None => {}
         }
         socket.bind(&address.into())?;
         Ok(Self { address: local_address(&socket)?, socket })
