@@ -1,0 +1,323 @@
+//! Devices, their ports and their asynchronous events.
+
+use std::ffi::{c_char, c_int, c_void};
+
+records! {
+    /// A port's address.
+    #[repr(align(8))]
+    struct ibv_gid as "ibv_gid_entry.gid" {
+        raw: [u8; 16],
+    }
+
+    /// A row of a port's address table.
+    struct ibv_gid_entry {
+        gid: ibv_gid,
+        gid_index: u32,
+        port_num: u32,
+        gid_type: u32,
+        ndev_ifindex: u32,
+    }
+
+    /// A device that can be opened.
+    struct ibv_device {
+        _ops: [usize; 2],
+        node_type: i32,
+        transport_type: i32,
+        name: [c_char; 64],
+        dev_name: [c_char; 64],
+        dev_path: [c_char; 256],
+        ibdev_path: [c_char; 256],
+    }
+
+    /// A device's identity and limits.
+    struct ibv_device_attr {
+        fw_ver: [c_char; 64],
+        node_guid: u64,
+        sys_image_guid: u64,
+        max_mr_size: u64,
+        page_size_cap: u64,
+        vendor_id: u32,
+        vendor_part_id: u32,
+        hw_ver: u32,
+        max_qp: c_int,
+        max_qp_wr: c_int,
+        device_cap_flags: u32,
+        max_sge: c_int,
+        max_sge_rd: c_int,
+        max_cq: c_int,
+        max_cqe: c_int,
+        max_mr: c_int,
+        max_pd: c_int,
+        max_qp_rd_atom: c_int,
+        max_ee_rd_atom: c_int,
+        max_res_rd_atom: c_int,
+        max_qp_init_rd_atom: c_int,
+        max_ee_init_rd_atom: c_int,
+        atomic_cap: u32,
+        max_ee: c_int,
+        max_rdd: c_int,
+        max_mw: c_int,
+        max_raw_ipv6_qp: c_int,
+        max_raw_ethy_qp: c_int,
+        max_mcast_grp: c_int,
+        max_mcast_qp_attach: c_int,
+        max_total_mcast_qp_attach: c_int,
+        max_ah: c_int,
+        max_fmr: c_int,
+        max_map_per_fmr: c_int,
+        max_srq: c_int,
+        max_srq_wr: c_int,
+        max_srq_sge: c_int,
+        max_pkeys: u16,
+        local_ca_ack_delay: u8,
+        phys_port_cnt: u8,
+    }
+
+    /// What an extended query asks for.
+    struct ibv_query_device_ex_input {
+        comp_mask: u32,
+    }
+
+    /// A device's limits, with the later additions.
+    struct ibv_device_attr_ex {
+        orig_attr: ibv_device_attr,
+        comp_mask: u32,
+        odp_caps: ibv_odp_caps,
+        completion_timestamp_mask: u64,
+        hca_core_clock: u64,
+        device_cap_flags_ex: u64,
+        tso_caps: ibv_tso_caps,
+        rss_caps: ibv_rss_caps,
+        max_wq_type_rq: u32,
+        packet_pacing_caps: ibv_packet_pacing_caps,
+        raw_packet_caps: u32,
+        tm_caps: ibv_tm_caps,
+        cq_mod_caps: ibv_cq_moderation_caps,
+        max_dm_size: u64,
+        pci_atomic_caps: ibv_pci_atomic_caps,
+        xrc_odp_caps: u32,
+        phys_port_cnt_ex: u32,
+    }
+
+    /// Support for on-demand paging.
+    struct ibv_odp_caps {
+        general_caps: u64,
+        per_transport_caps: [u32; 3],
+    }
+
+    /// Support for segmentation offload.
+    struct ibv_tso_caps {
+        max_tso: u32,
+        supported_qpts: u32,
+    }
+
+    /// Support for receive-side scaling.
+    struct ibv_rss_caps {
+        supported_qpts: u32,
+        max_rwq_indirection_tables: u32,
+        max_rwq_indirection_table_size: u32,
+        rx_hash_fields_mask: u64,
+        rx_hash_function: u8,
+    }
+
+    /// Support for rate limits.
+    struct ibv_packet_pacing_caps {
+        qp_rate_limit_min: u32,
+        qp_rate_limit_max: u32,
+        supported_qpts: u32,
+    }
+
+    /// Support for tag matching.
+    struct ibv_tm_caps {
+        max_rndv_hdr_size: u32,
+        max_num_tags: u32,
+        flags: u32,
+        max_ops: u32,
+        max_sge: u32,
+    }
+
+    /// Support for delaying completion events.
+    struct ibv_cq_moderation_caps {
+        max_cq_count: u16,
+        max_cq_period: u16,
+    }
+
+    /// Support for atomics on the bus.
+    struct ibv_pci_atomic_caps {
+        fetch_add: u16,
+        swap: u16,
+        compare_swap: u16,
+    }
+
+    /// A port's state and limits.
+    struct ibv_port_attr {
+        state: u32,
+        max_mtu: u32,
+        active_mtu: u32,
+        gid_tbl_len: c_int,
+        port_cap_flags: u32,
+        max_msg_sz: u32,
+        bad_pkey_cntr: u32,
+        qkey_viol_cntr: u32,
+        pkey_tbl_len: u16,
+        lid: u16,
+        sm_lid: u16,
+        lmc: u8,
+        max_vl_num: u8,
+        sm_sl: u8,
+        subnet_timeout: u8,
+        init_type_reply: u8,
+        active_width: u8,
+        active_speed: u8,
+        phys_state: u8,
+        link_layer: u8,
+        flags: u8,
+        port_cap_flags2: u16,
+    }
+
+    /// Something that happened outside any work request.
+    struct ibv_async_event {
+        element: *mut c_void,
+        event_type: u32,
+    }
+}
+
+constants! {
+    i32 {
+        IBV_NODE_UNKNOWN = -1,
+        IBV_NODE_CA = 1,
+        IBV_NODE_SWITCH = 2,
+        IBV_NODE_ROUTER = 3,
+        IBV_NODE_RNIC = 4,
+        IBV_NODE_USNIC = 5,
+        IBV_NODE_USNIC_UDP = 6,
+        IBV_NODE_UNSPECIFIED = 7,
+    }
+
+    i32 {
+        IBV_TRANSPORT_UNKNOWN = -1,
+        IBV_TRANSPORT_IB = 0,
+        IBV_TRANSPORT_IWARP = 1,
+        IBV_TRANSPORT_USNIC = 2,
+        IBV_TRANSPORT_USNIC_UDP = 3,
+        IBV_TRANSPORT_UNSPECIFIED = 4,
+    }
+
+    u32 {
+        IBV_GID_TYPE_IB = 0,
+        IBV_GID_TYPE_ROCE_V1 = 1,
+        IBV_GID_TYPE_ROCE_V2 = 2,
+    }
+
+    u32 {
+        IBV_DEVICE_RESIZE_MAX_WR = 1 << 0,
+        IBV_DEVICE_BAD_PKEY_CNTR = 1 << 1,
+        IBV_DEVICE_BAD_QKEY_CNTR = 1 << 2,
+        IBV_DEVICE_RAW_MULTI = 1 << 3,
+        IBV_DEVICE_AUTO_PATH_MIG = 1 << 4,
+        IBV_DEVICE_CHANGE_PHY_PORT = 1 << 5,
+        IBV_DEVICE_UD_AV_PORT_ENFORCE = 1 << 6,
+        IBV_DEVICE_CURR_QP_STATE_MOD = 1 << 7,
+        IBV_DEVICE_SHUTDOWN_PORT = 1 << 8,
+        IBV_DEVICE_INIT_TYPE = 1 << 9,
+        IBV_DEVICE_PORT_ACTIVE_EVENT = 1 << 10,
+        IBV_DEVICE_SYS_IMAGE_GUID = 1 << 11,
+        IBV_DEVICE_RC_RNR_NAK_GEN = 1 << 12,
+        IBV_DEVICE_SRQ_RESIZE = 1 << 13,
+        IBV_DEVICE_N_NOTIFY_CQ = 1 << 14,
+        IBV_DEVICE_MEM_WINDOW = 1 << 17,
+        IBV_DEVICE_UD_IP_CSUM = 1 << 18,
+        IBV_DEVICE_XRC = 1 << 20,
+        IBV_DEVICE_MEM_MGT_EXTENSIONS = 1 << 21,
+        IBV_DEVICE_MEM_WINDOW_TYPE_2A = 1 << 23,
+        IBV_DEVICE_MEM_WINDOW_TYPE_2B = 1 << 24,
+        IBV_DEVICE_RC_IP_CSUM = 1 << 25,
+        IBV_DEVICE_RAW_IP_CSUM = 1 << 26,
+        IBV_DEVICE_MANAGED_FLOW_STEERING = 1 << 29,
+    }
+
+    u32 {
+        IBV_FORK_DISABLED = 0,
+        IBV_FORK_ENABLED = 1,
+        IBV_FORK_UNNEEDED = 2,
+    }
+
+    u32 {
+        IBV_ATOMIC_NONE = 0,
+        IBV_ATOMIC_HCA = 1,
+        IBV_ATOMIC_GLOB = 2,
+    }
+
+    u32 {
+        IBV_MTU_256 = 1,
+        IBV_MTU_512 = 2,
+        IBV_MTU_1024 = 3,
+        IBV_MTU_2048 = 4,
+        IBV_MTU_4096 = 5,
+    }
+
+    u32 {
+        IBV_PORT_NOP = 0,
+        IBV_PORT_DOWN = 1,
+        IBV_PORT_INIT = 2,
+        IBV_PORT_ARMED = 3,
+        IBV_PORT_ACTIVE = 4,
+        IBV_PORT_ACTIVE_DEFER = 5,
+    }
+
+    u8 {
+        IBV_LINK_LAYER_UNSPECIFIED = 0,
+        IBV_LINK_LAYER_INFINIBAND = 1,
+        IBV_LINK_LAYER_ETHERNET = 2,
+    }
+
+    u32 {
+        IBV_PORT_SM = 1 << 1,
+        IBV_PORT_NOTICE_SUP = 1 << 2,
+        IBV_PORT_TRAP_SUP = 1 << 3,
+        IBV_PORT_OPT_IPD_SUP = 1 << 4,
+        IBV_PORT_AUTO_MIGR_SUP = 1 << 5,
+        IBV_PORT_SL_MAP_SUP = 1 << 6,
+        IBV_PORT_MKEY_NVRAM = 1 << 7,
+        IBV_PORT_PKEY_NVRAM = 1 << 8,
+        IBV_PORT_LED_INFO_SUP = 1 << 9,
+        IBV_PORT_SYS_IMAGE_GUID_SUP = 1 << 11,
+        IBV_PORT_PKEY_SW_EXT_PORT_TRAP_SUP = 1 << 12,
+        IBV_PORT_EXTENDED_SPEEDS_SUP = 1 << 14,
+        IBV_PORT_CAP_MASK2_SUP = 1 << 15,
+        IBV_PORT_CM_SUP = 1 << 16,
+        IBV_PORT_SNMP_TUNNEL_SUP = 1 << 17,
+        IBV_PORT_REINIT_SUP = 1 << 18,
+        IBV_PORT_DEVICE_MGMT_SUP = 1 << 19,
+        IBV_PORT_VENDOR_CLASS_SUP = 1 << 20,
+        IBV_PORT_DR_NOTICE_SUP = 1 << 21,
+        IBV_PORT_CAP_MASK_NOTICE_SUP = 1 << 22,
+        IBV_PORT_BOOT_MGMT_SUP = 1 << 23,
+        IBV_PORT_LINK_LATENCY_SUP = 1 << 24,
+        IBV_PORT_CLIENT_REG_SUP = 1 << 25,
+        IBV_PORT_IP_BASED_GIDS = 1 << 26,
+    }
+
+    u32 {
+        IBV_EVENT_CQ_ERR = 0,
+        IBV_EVENT_QP_FATAL = 1,
+        IBV_EVENT_QP_REQ_ERR = 2,
+        IBV_EVENT_QP_ACCESS_ERR = 3,
+        IBV_EVENT_COMM_EST = 4,
+        IBV_EVENT_SQ_DRAINED = 5,
+        IBV_EVENT_PATH_MIG = 6,
+        IBV_EVENT_PATH_MIG_ERR = 7,
+        IBV_EVENT_DEVICE_FATAL = 8,
+        IBV_EVENT_PORT_ACTIVE = 9,
+        IBV_EVENT_PORT_ERR = 10,
+        IBV_EVENT_LID_CHANGE = 11,
+        IBV_EVENT_PKEY_CHANGE = 12,
+        IBV_EVENT_SM_CHANGE = 13,
+        IBV_EVENT_SRQ_ERR = 14,
+        IBV_EVENT_SRQ_LIMIT_REACHED = 15,
+        IBV_EVENT_QP_LAST_WQE_REACHED = 16,
+        IBV_EVENT_CLIENT_REREGISTER = 17,
+        IBV_EVENT_GID_CHANGE = 18,
+        IBV_EVENT_WQ_FATAL = 19,
+    }
+}
