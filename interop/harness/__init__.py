@@ -1,8 +1,10 @@
 """What a suite needs. A suite is a file in suites/ whose `cases()` yields `Case`s."""
 
+from . import perftest, rdmacm
 from .case import Case, Failure, Siw, expect
 from .guest import GUEST_IP, HOST_IP, Guest
 from .host import Host, linked_hosts
+from .pair import Pair, finish_cleanly, rdma_program
 from .process import Process, wait_until
 from .product import iwarp, listening_address
 
@@ -13,11 +15,16 @@ __all__ = [
     "Failure",
     "Guest",
     "Host",
+    "Pair",
     "Process",
     "Siw",
     "expect",
+    "finish_cleanly",
     "iwarp",
     "linked_hosts",
     "listening_address",
+    "perftest",
+    "rdma_program",
+    "rdmacm",
     "wait_until",
 ]

@@ -100,6 +100,14 @@ class Process:
     def wait_for_output(self, pattern: str) -> re.Match[str]:
         return self.wait_for(lambda: re.search(pattern, self.output), f"the output {pattern!r}")
 
+    def lines(self, pattern: str) -> list[str]:
+        """The lines of output so far in which `pattern` occurs."""
+        return [line for line in self.output.splitlines() if re.search(pattern, line)]
+
+    def expect_output(self, *patterns: str) -> None:
+        for pattern in patterns:
+            expect(self.lines(pattern), f"no line matches {pattern!r}: {self.name}")
+
     def _remaining(self) -> float:
         return max(0.0, self._deadline - time.monotonic())
 

@@ -8,8 +8,10 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from .case import Case, Siw
@@ -23,12 +25,13 @@ INTEROP = Path(__file__).resolve().parent.parent
 
 def batches(cases: dict[str, Case]) -> Iterator[tuple[list[str], list[str]]]:
     """Pairs of a command that enters a namespace and the cases to run there."""
-    for name, case in cases.items():
-        if not case.siw:
-            yield ["unshare", "--net"], [name]
+    # The guests take longest, so they start first.
     for siw in Siw:
         if names := [name for name, case in cases.items() if case.siw is siw]:
             yield [SIW_LAB, "run", *siw.value.split(), "--"], names
+    for name, case in cases.items():
+        if not case.siw:
+            yield ["unshare", "--net"], [name]
 
 
 def run_batch(enter: list[str], names: list[str], binary: Path) -> Iterator[Verdict]:
@@ -54,19 +57,37 @@ def run_batch(enter: list[str], names: list[str], binary: Path) -> Iterator[Verd
             return
 
 
-def run_all(cases: dict[str, Case], original: Path) -> int:
-    start = time.monotonic()
+def run_batches(cases: dict[str, Case], binary: Path, jobs: int) -> list[str]:
+    """Runs `jobs` batches at a time, prints each verdict, and returns the names that failed."""
     failed: list[str] = []
+    stopping = threading.Event()
+
+    def report(enter: list[str], names: list[str]) -> None:
+        for verdict in run_batch(enter, names, binary):
+            if stopping.is_set():
+                return
+            print(f"{verdict}\n", end="", flush=True)
+            if not verdict.passed:
+                failed.append(verdict.name)
+
+    pool = ThreadPoolExecutor(jobs)
+    try:
+        for batch in [pool.submit(report, *batch) for batch in batches(cases)]:
+            batch.result()
+    finally:
+        stopping.set()
+        pool.shutdown(cancel_futures=True)
+    return sorted(failed)
+
+
+def run_all(cases: dict[str, Case], original: Path, jobs: int) -> int:
+    start = time.monotonic()
     # The guest hides /run and /var/tmp, and a private TMPDIR would shut out the user nobody.
     with tempfile.TemporaryDirectory(prefix="iwarp-interop-", dir="/tmp") as directory:
         binary = Path(shutil.copyfile(original, Path(directory, "iwarp")))
         binary.chmod(0o755)
         binary.parent.chmod(0o755)
-        for enter, names in batches(cases):
-            for verdict in run_batch(enter, names, binary):
-                print(verdict, flush=True)
-                if not verdict.passed:
-                    failed.append(verdict.name)
+        failed = run_batches(cases, binary, jobs)
     seconds = time.monotonic() - start
     print(f"\n{len(cases) - len(failed)} passed, {len(failed)} failed in {seconds:.0f} s")
     for name in failed:
@@ -89,7 +110,15 @@ def main() -> int:
         default=INTEROP.parent / "target/release/iwarp",
         help="the iwarp to test (default: the release build)",
     )
+    parser.add_argument(
+        "--jobs",
+        type=int,
+        default=2,
+        help="how many guests, or cases without one, run at a time (default: 2)",
+    )
     arguments = parser.parse_args()
+    if arguments.jobs < 1:
+        parser.error("--jobs must be at least 1")
     try:
         cases = select(all_cases(), arguments.patterns)
     except LookupError as error:
@@ -103,4 +132,4 @@ def main() -> int:
         sys.exit(f"interop/run: cannot run: no {arguments.binary}; try 'cargo build --release'")
     # Unwind on termination, so that the temporary files are removed.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("interop/run: terminated"))
-    return run_all(cases, arguments.binary)
+    return run_all(cases, arguments.binary, arguments.jobs)

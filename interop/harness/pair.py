@@ -1,0 +1,78 @@
+"""Unmodified RDMA programs, alone or as a server and its client."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from .case import expect
+from .guest import HOST_IP, Guest
+from .host import Host
+from .process import Process
+from .product import iwarp
+
+# The dynamic loader's complaints, and our library's log at its default level.
+COMPLAINT = r"no version information|cannot be preloaded| (WARN|ERROR) "
+
+
+@contextmanager
+def rdma_program(host: Host, *argv: str, options: Sequence[str] = ()) -> Iterator[Process]:
+    """Starts a program on siw in the guest, and elsewhere under `iwarp run OPTIONS`.
+
+    There it is the user nobody, who has no home and may lock no memory.
+    """
+    if isinstance(host, Guest):
+        process = host.spawn(*argv)
+    else:
+        bare = "prlimit --memlock=0 env -u XDG_RUNTIME_DIR -u XDG_CACHE_HOME HOME=/nonexistent"
+        process = host.spawn(*bare.split(), *iwarp("run", *options, "--", *argv), nobody=True)
+    with process:
+        yield process
+
+
+def finish_cleanly(process: Process) -> None:
+    """Waits for a program to succeed, with no complaint from the loader or the library."""
+    process.finish()
+    complaints = process.lines(COMPLAINT)
+    expect(not complaints, "\n".join([f"warnings from {process.name}", *complaints[:3]]))
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Where a server and its client run. By default both are ours, on loopback."""
+
+    server: Host = field(default_factory=Host)
+    client: Host = field(default_factory=Host)
+    port: int = field(default_factory=Guest.unused_port)
+    options: Sequence[str] = ()
+    """The connection options of `iwarp run`."""
+
+    @staticmethod
+    def with_siw_server() -> "Pair":
+        return Pair(Guest(), Host(HOST_IP))
+
+    @staticmethod
+    def with_siw_client() -> "Pair":
+        return Pair(Host(HOST_IP), Guest())
+
+    @contextmanager
+    def serve(self, argv: Sequence[str]) -> Iterator[Process]:
+        """Starts the server, and waits until it listens."""
+        with rdma_program(self.server, *argv, options=self.options) as server:
+            self.server.wait_for_listener(server, self.port)
+            yield server
+
+    @contextmanager
+    def connect(self, argv: Sequence[str]) -> Iterator[Process]:
+        """Starts a client."""
+        with rdma_program(self.client, *argv, options=self.options) as client:
+            yield client
+
+    @contextmanager
+    def run(
+        self, server_argv: Sequence[str], client_argv: Sequence[str]
+    ) -> Iterator[tuple[Process, Process]]:
+        """Runs both to a clean end. A failure within the block shows the output of both."""
+        with self.serve(server_argv) as server, self.connect(client_argv) as client:
+            finish_cleanly(client)
+            finish_cleanly(server)
+            yield server, client

@@ -1,0 +1,43 @@
+"""perftest's programs, checked by the tables that they print."""
+
+import re
+
+from .case import expect
+from .pair import Pair
+from .process import Process
+
+PROGRAMS = [f"ib_{verb}_{kind}" for verb in ("send", "write", "read") for kind in ("lat", "bw")]
+ALL_SIZES = [2**power for power in range(1, 24)]
+# A row starts with the message size, the iterations and two measurements.
+ROW = re.compile(r"^ *(\d+)\s+(\d+)\s+[\d.]+\s+([\d.]+)\s", re.MULTILINE)
+
+
+def command_lines(pair: Pair, program: str, *flags: str) -> tuple[list[str], list[str]]:
+    """Those of the server and the client."""
+    # -F: go on although the CPU's frequency varies.
+    server = [program, "-F", "-p", str(pair.port), *flags]
+    return server, [*server, pair.server.address]
+
+
+def run(pair: Pair, program: str, *flags: str, iterations: int = 20) -> None:
+    """Runs both ends with `flags`, and expects a result for each size that those ask for."""
+    sizes = ALL_SIZES if "-a" in flags else [_value(flags, "-s", 2 if "_lat" in program else 65536)]
+    total = iterations * _value(flags, "-q", 1)
+    with pair.run(*command_lines(pair, program, "-n", str(iterations), *flags)) as (server, client):
+        _expect_rows(client, sizes, total)
+        # The server of a one-sided test may have nothing to report.
+        if "_send_" in program or program == "ib_write_lat":
+            _expect_rows(server, sizes, total)
+
+
+def _value(flags: tuple[str, ...], name: str, default: int) -> int:
+    return int(flags[flags.index(name) + 1]) if name in flags else default
+
+
+def _expect_rows(process: Process, sizes: list[int], iterations: int) -> None:
+    rows = ROW.findall(process.stdout)
+    found = [(int(size), int(count)) for size, count, _ in rows]
+    wanted = [(size, iterations) for size in sizes]
+    expect(found == wanted, f"results for (size, iterations) {found}, not {wanted}")
+    # Bandwidth at small sizes can round to 0.00.
+    expect(float(rows[-1][2]) > 0, f"a measurement of 0: {process.name}")

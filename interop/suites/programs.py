@@ -1,0 +1,84 @@
+"""Debian's RDMA programs under `iwarp run`, with both ends ours and unprivileged."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from harness import Case, Host, Pair, expect, finish_cleanly, perftest, rdma_program, rdmacm
+
+# Each variant of perftest, and the programs that have it.
+BANDWIDTH = [program for program in perftest.PROGRAMS if program.endswith("_bw")]
+VARIANTS = {
+    "plain": ([], perftest.PROGRAMS),
+    "all-sizes": (["-a"], perftest.PROGRAMS),
+    "bidirectional": (["-b"], BANDWIDTH),
+    "events": (["-e"], [program for program in perftest.PROGRAMS if "_write_" not in program]),
+    "4-qps": (["-q", "4"], BANDWIDTH),
+}
+CMTIME_STEPS = ("create id", "resolve addr", "resolve route", "create qp", "connect", "disconnect")
+
+
+def cases() -> Iterator[Case]:
+    yield Case("ibv_devices", devices)
+    yield Case("ibv_devinfo", devinfo)
+    yield Case("rping/plain", on_loopback(rdmacm.rping))
+    yield Case("rping/own-qp", on_loopback(rdmacm.rping, "-q"))
+    yield Case("rping/persistent", persistent_rping)
+    yield Case("rping/ipv6", lambda: rdmacm.rping(Pair(Host("::1"))))
+    yield Case("ucmatose/plain", on_loopback(rdmacm.ucmatose))
+    yield Case("ucmatose/migrate", on_loopback(rdmacm.ucmatose, "-m", "-c", "4"))
+    yield Case("rdma_client", on_loopback(rdmacm.rdma_client))
+    yield Case("cmtime", cmtime)
+    for variant, (flags, programs) in VARIANTS.items():
+        # Five is perftest's minimum, and -a goes up to 8 MiB. Else overrun its queues of 128.
+        run = partial(perftest.run, iterations=5 if "-a" in flags else 200)
+        for program in programs:
+            yield Case(f"{program}/{variant}", on_loopback(run, program, "-R", *flags))
+
+
+def on_loopback(check: Callable[..., None], *arguments: str) -> Callable[[], None]:
+    return lambda: check(Pair(), *arguments)
+
+
+def devices() -> None:
+    with rdma_program(Host(), "ibv_devices") as process:
+        finish_cleanly(process)
+        names = [line.split()[0] for line in process.lines(r"\s[0-9a-f]{16}$")]
+        expect(names == ["iwarp0"], f"the devices are {names}")
+
+
+def devinfo() -> None:
+    with rdma_program(Host(), "ibv_devinfo", "-v") as process:
+        finish_cleanly(process)
+        process.expect_output(
+            r"^hca_id:\s+iwarp0$",
+            r"transport:\s+iWARP",
+            r"max_qp_rd_atom:\s+128$",
+            r"state:\s+PORT_ACTIVE",
+            r"link_layer:\s+Ethernet",
+            r"GID\[ *0\]:\s+\S*ffff:(127\.0\.0\.1|7f00:0001)",
+        )
+
+
+def persistent_rping() -> None:
+    pair, clients = Pair(), 3
+    command = partial(rdmacm.rping_command, pair.server.address, pair.port, 4000)
+    total = clients * rdmacm.ROUNDS
+    with pair.serve(["stdbuf", "-oL", *command("-s", "-P")]) as server:
+        for _ in range(clients):
+            with pair.connect(command("-c", "-C", str(rdmacm.ROUNDS))) as client:
+                finish_cleanly(client)
+                rdmacm.expect_rounds(client, rdmacm.ROUNDS)
+        server.wait_for(lambda: rdmacm.rounds(server) == total, f"rping to report {total} rounds")
+        expect(server.running, "the persistent server has exited")
+
+
+def cmtime() -> None:
+    """100 connections at once. The server never exits, and both ends only print their failures."""
+    pair = Pair()
+    command = ["stdbuf", "-oL", "cmtime", "-p", str(pair.port), "-c", "100"]
+    with pair.serve(command) as server, pair.connect([*command, "-s", pair.server.address]) as client:
+        finish_cleanly(client)
+        client.expect_output(*(rf"^{step} *:\s+\d+\.\d+" for step in CMTIME_STEPS))
+        failures = client.lines("fail|error") + server.lines("fail|error")
+        expect(not failures, f"cmtime reports {failures[:3]}")
+        expect(server.running, "the server has exited")
