@@ -5,6 +5,7 @@ mod options;
 mod output;
 mod perf;
 mod ping;
+mod run;
 mod serving;
 
 use std::process::ExitCode;
@@ -23,8 +24,9 @@ struct Cli {
 
 const EXAMPLES: &str = "\
 Examples:
-  iwarp ping        Check Send, Read and Write over loopback
-  iwarp perf        Measure them beside bare TCP
+  iwarp ping                Check Send, Read and Write over loopback
+  iwarp perf                Measure them beside bare TCP
+  iwarp run -- ibv_devinfo  Show the device as RDMA programs see it
 
 IWARP_LOG=debug shows each handshake, and IWARP_LOG=trace each frame.
 The exit status is 0 on success, 1 on failure, and 2 on wrong usage.";
@@ -35,6 +37,8 @@ enum Command {
     Ping(ping::Options),
     /// Measure latency and bandwidth beside bare TCP
     Perf(perf::Options),
+    /// Run an unmodified RDMA program on the software RNIC
+    Run(run::Options),
     /// List this host's RDMA devices
     Devices(devices::Options),
 }
@@ -44,6 +48,7 @@ fn main() -> ExitCode {
     let outcome = output::start_log().and_then(|()| match command {
         Command::Ping(options) => ping::run(&options),
         Command::Perf(options) => perf::run(&options),
+        Command::Run(options) => run::run(&options),
         Command::Devices(options) => devices::run(&options),
     });
     match outcome {

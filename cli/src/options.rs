@@ -41,6 +41,11 @@ impl Wire {
         }
         Ok(config)
     }
+
+    /// The same settings as environment variables.
+    pub fn variables(&self) -> impl Iterator<Item = (String, &str)> {
+        self.0.iter().map(|(setting, value)| (setting.variable(), value.as_str()))
+    }
 }
 
 impl Args for Wire {

@@ -1,0 +1,92 @@
+//! `iwarp run`: an unmodified RDMA program on the software RNIC.
+
+mod folder;
+mod program;
+
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    io::{self, Write},
+    os::unix::{ffi::OsStrExt, process::CommandExt},
+    path::{Path, PathBuf},
+    process::{self, Command},
+};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use iwarp_abi::LIBRARIES;
+
+use crate::{options::Wire, output};
+
+/// AddressSanitizer would abort a program in which any library is loaded before its own.
+const ALLOW_PRELOAD: &str = "verify_asan_link_order=0";
+
+#[derive(Debug, Args)]
+pub struct Options {
+    /// The program, and its arguments
+    #[arg(value_name = "PROGRAM", trailing_var_arg = true, required_unless_present = "print_env")]
+    command: Vec<OsString>,
+    /// Run nothing; print the variables that give a program the device, as NAME=VALUE
+    #[arg(long, conflicts_with = "command")]
+    print_env: bool,
+    /// Unpack the libraries here, readable by all [default: a private folder in ~/.cache]
+    #[arg(long, value_name = "DIR", env = "IWARP_LIB_DIR")]
+    lib_dir: Option<PathBuf>,
+    #[command(flatten)]
+    wire: Wire,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    ensure!(!LIBRARIES.is_empty(), "`iwarp run` needs a build for glibc on x86-64 or AArch64");
+    // A wrong value is better reported now than from inside the program.
+    options.wire.config()?;
+    let folder = folder::unpack(options.lib_dir.as_deref())?;
+    let mut variables = loader_variables(&folder);
+    variables.extend(options.wire.variables().map(|(name, value)| (name, value.into())));
+
+    let Some((name, arguments)) = options.command.split_first() else {
+        return print(&variables).context("cannot write the variables");
+    };
+    if let Some(obstacle) = program::obstacle(name) {
+        output::note(format_args!("iwarp: {} {obstacle}", name.display()));
+    }
+    // The program takes over this process, and with it the signals and the exit status.
+    let error = Command::new(name).args(arguments).envs(variables).exec();
+    output::note(format_args!("iwarp: cannot run {}: {error}", name.display()));
+    process::exit(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
+}
+
+/// The search path serves `dlopen`, and preloading overrides a program's own `DT_RPATH`.
+fn loader_variables(folder: &Path) -> Vec<(String, OsString)> {
+    let is_ours = |path: &OsString| LIBRARIES.iter().any(|it| Path::new(path).ends_with(it.name));
+    let preload = inherited("LD_PRELOAD", b": ").filter(|path| !is_ours(path));
+    let preload = preload.chain(LIBRARIES.iter().map(|it| folder.join(it.name).into()));
+    let first = |name: &str, ours: &OsStr| {
+        let others = inherited(name, b":").filter(|item| item != ours);
+        list(name, [ours.to_owned()].into_iter().chain(others))
+    };
+    vec![
+        first("LD_LIBRARY_PATH", folder.as_os_str()),
+        list("LD_PRELOAD", preload),
+        first("ASAN_OPTIONS", ALLOW_PRELOAD.as_ref()),
+    ]
+}
+
+/// The items of a variable that holds a list.
+fn inherited(name: &str, separators: &[u8]) -> impl Iterator<Item = OsString> + use<> {
+    let value = env::var_os(name).unwrap_or_default();
+    let items = value.as_bytes().split(|byte| separators.contains(byte));
+    let items = items.filter(|item| !item.is_empty()).map(|item| OsStr::from_bytes(item).into());
+    items.collect::<Vec<_>>().into_iter()
+}
+
+fn list(name: &str, items: impl Iterator<Item = OsString>) -> (String, OsString) {
+    (name.into(), items.collect::<Vec<_>>().join(OsStr::new(":")))
+}
+
+fn print(variables: &[(String, OsString)]) -> io::Result<()> {
+    let line = |(name, value): &(String, OsString)| {
+        [name.as_bytes(), b"=", value.as_bytes(), b"\n"].concat()
+    };
+    io::stdout().write_all(&variables.iter().flat_map(line).collect::<Vec<_>>())
+}
