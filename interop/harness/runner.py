@@ -34,7 +34,9 @@ def batches(cases: dict[str, Case]) -> Iterator[tuple[list[str], list[str]]]:
             yield ["unshare", "--net"], [name]
 
 
-def run_batch(enter: list[str], names: list[str], binary: Path) -> Iterator[Verdict]:
+def run_batch(
+    enter: list[str], names: list[str], binary: Path, stopping: threading.Event
+) -> Iterator[Verdict]:
     """Yields a verdict for each name. After a case has crashed the guest, the rest get a new one."""
     # The caller's IWARP_CRC and the like would change what the cases test.
     environment = {
@@ -43,7 +45,7 @@ def run_batch(enter: list[str], names: list[str], binary: Path) -> Iterator[Verd
         if not key.startswith("IWARP_") or key == "IWARP_LOG"
     } | {BINARY_VARIABLE: str(binary), "PYTHONPATH": str(INTEROP)}
     pending = list(names)
-    while pending:
+    while pending and not stopping.is_set():
         before = len(pending)
         argv = [*enter, sys.executable, "-m", "harness.worker", *pending]
         with subprocess.Popen(argv, stdout=subprocess.PIPE, cwd=binary.parent, env=environment) as worker:
@@ -63,7 +65,7 @@ def run_batches(cases: dict[str, Case], binary: Path, jobs: int) -> list[str]:
     stopping = threading.Event()
 
     def report(enter: list[str], names: list[str]) -> None:
-        for verdict in run_batch(enter, names, binary):
+        for verdict in run_batch(enter, names, binary, stopping):
             if stopping.is_set():
                 return
             print(f"{verdict}\n", end="", flush=True)

@@ -51,7 +51,11 @@ def stays_silent(command_lines: CommandLines) -> None:
     """Stock siw sends no ready-to-receive message, so our server must hold its first send."""
     pair = Pair.with_siw_client()
     server_argv, client_argv = command_lines(pair)
-    with pair.serve(server_argv) as server, pair.connect(client_argv) as client:
+    with (
+        perftest.patient_client(pair),
+        pair.serve(server_argv) as server,
+        pair.connect(client_argv) as client,
+    ):
         server.wait_for_output("sends are held because the client has sent nothing yet")
         # perftest has a second connection, for its parameters, on which the client speaks first.
         sent = [sent for received, sent in traffic(pair.port) if received == STARTUP_FRAME]
