@@ -1,0 +1,10 @@
+//! librdmacm. The safety contract is that of the module [`verbs`](crate::verbs).
+
+mod address;
+mod channel;
+mod connection;
+mod endpoint;
+mod id;
+mod queues;
+
+pub(crate) use self::{address::*, channel::*, connection::*, endpoint::*, id::*, queues::*};

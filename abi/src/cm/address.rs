@@ -1,0 +1,206 @@
+//! Binding identifiers, and finding the way to a peer.
+
+use std::{
+    ffi::c_int,
+    io, mem,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6, UdpSocket},
+    ptr,
+    sync::Arc,
+};
+
+use iwarp_rnic::Port;
+use iwarp_sys::*;
+use libc::{sockaddr, sockaddr_in, sockaddr_in6, sockaddr_storage};
+
+use super::{Details, Id, Stage};
+use crate::{
+    call::{Errno, INVALID, Result, guard, input, minus_one},
+    verbs::{PKEY, gid_of},
+};
+
+/// Reads an address, if there is one.
+///
+/// # Safety
+/// `address` is null, or as long as its family says.
+pub(super) unsafe fn from_c(address: *const sockaddr) -> Result<Option<SocketAddr>> {
+    if address.is_null() {
+        return Ok(None);
+    }
+    // SAFETY: the caller's promise is the one needed.
+    unsafe {
+        match c_int::from(address.cast::<libc::sa_family_t>().read_unaligned()) {
+            libc::AF_UNSPEC => Ok(None),
+            libc::AF_INET => {
+                let sockaddr_in { sin_addr, sin_port, .. } = ptr::read_unaligned(address.cast());
+                let ip = sin_addr.s_addr.to_ne_bytes().into();
+                Ok(Some(SocketAddrV4::new(ip, u16::from_be(sin_port)).into()))
+            }
+            libc::AF_INET6 => {
+                let v6: sockaddr_in6 = ptr::read_unaligned(address.cast());
+                let (ip, port) = (v6.sin6_addr.s6_addr.into(), u16::from_be(v6.sin6_port));
+                Ok(Some(SocketAddrV6::new(ip, port, 0, v6.sin6_scope_id).into()))
+            }
+            _ => Err(Errno(libc::EAFNOSUPPORT)),
+        }
+    }
+}
+
+fn to_c(address: SocketAddr) -> sockaddr_storage {
+    // SAFETY: zeros are a valid address, and the storage has room for one of any family.
+    unsafe {
+        let mut storage: sockaddr_storage = mem::zeroed();
+        match address {
+            SocketAddr::V4(address) => {
+                let v4 = &mut *(&raw mut storage).cast::<sockaddr_in>();
+                (v4.sin_family, v4.sin_port) = (libc::AF_INET as _, address.port().to_be());
+                v4.sin_addr.s_addr = u32::from_ne_bytes(address.ip().octets());
+            }
+            SocketAddr::V6(address) => {
+                let v6 = &mut *(&raw mut storage).cast::<sockaddr_in6>();
+                (v6.sin6_family, v6.sin6_port) = (libc::AF_INET6 as _, address.port().to_be());
+                (v6.sin6_addr.s6_addr, v6.sin6_scope_id) =
+                    (address.ip().octets(), address.scope_id());
+            }
+        }
+        storage
+    }
+}
+
+/// Port 0 of the address from which the kernel would reach `peer`. No packet is sent.
+pub(crate) fn source_for(peer: SocketAddr) -> io::Result<SocketAddr> {
+    let socket = match peer {
+        SocketAddr::V4(_) => UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)),
+        SocketAddr::V6(_) => UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)),
+    }?;
+    socket.connect(peer)?;
+    let mut source = socket.local_addr()?;
+    source.set_port(0);
+    Ok(source)
+}
+
+impl Id {
+    pub(super) fn set_addresses(&self, local: SocketAddr, peer: Option<SocketAddr>) {
+        self.update(|id| {
+            let addresses = &mut id.route.addr;
+            (addresses.src_storage, addresses.ibaddr.sgid) = (to_c(local), gid_of(local.ip()));
+            addresses.ibaddr.pkey = PKEY;
+            if let Some(peer) = peer {
+                (addresses.dst_storage, addresses.ibaddr.dgid) = (to_c(peer), gid_of(peer.ip()));
+            }
+        });
+    }
+
+    pub(super) fn bind(&self, address: SocketAddr) -> Result<()> {
+        let mut inner = self.inner();
+        let Stage::Idle = inner.stage else { return Err(INVALID) };
+        let port = Port::bind(address, inner.port_options)?;
+        if !address.ip().is_unspecified() {
+            self.bind_to_device()?;
+        }
+        self.set_addresses(port.address(), None);
+        inner.stage = Stage::Bound(port);
+        Ok(())
+    }
+
+    pub(super) fn resolve_address(
+        self: &Arc<Self>,
+        source: Option<SocketAddr>,
+        mut peer: SocketAddr,
+    ) -> Result<()> {
+        let bound = match &self.inner().stage {
+            Stage::Idle => None,
+            Stage::Bound(port) => Some(port.address()),
+            _ => return Err(INVALID),
+        };
+        if bound.or(source).is_some_and(|source| source.is_ipv4() != peer.is_ipv4()) {
+            return Err(INVALID);
+        }
+        let routed = match source_for(peer) {
+            Ok(routed) => routed,
+            Err(error) => {
+                let status = -Errno::from(error).0;
+                let details = Details { status, ..Details::of(RDMA_CM_EVENT_ADDR_ERROR) };
+                self.inner().notify(self, details, None);
+                return self.complete();
+            }
+        };
+        if peer.ip().is_unspecified() {
+            peer.set_ip(routed.ip());
+        }
+        if bound.is_none() {
+            self.bind(source.unwrap_or(routed))?;
+        }
+        self.bind_to_device()?;
+        let mut inner = self.inner();
+        let Stage::Bound(port) = mem::replace(&mut inner.stage, Stage::Ended) else {
+            return Err(INVALID);
+        };
+        let mut local = port.address();
+        if local.ip().is_unspecified() {
+            local.set_ip(routed.ip());
+        }
+        self.set_addresses(local, Some(peer));
+        inner.stage = Stage::AddressResolved(port, peer);
+        inner.notify(self, Details::of(RDMA_CM_EVENT_ADDR_RESOLVED), None);
+        drop(inner);
+        self.complete()
+    }
+
+    /// IP has found the route already.
+    pub(super) fn resolve_route(self: &Arc<Self>) -> Result<()> {
+        let mut inner = self.inner();
+        match mem::replace(&mut inner.stage, Stage::Ended) {
+            Stage::AddressResolved(port, peer) => inner.stage = Stage::RouteResolved(port, peer),
+            other => {
+                inner.stage = other;
+                return Err(INVALID);
+            }
+        }
+        inner.notify(self, Details::of(RDMA_CM_EVENT_ROUTE_RESOLVED), None);
+        drop(inner);
+        self.complete()
+    }
+}
+
+pub(crate) unsafe extern "C" fn rdma_bind_addr(id: *mut rdma_cm_id, local: *mut sockaddr) -> c_int {
+    // SAFETY: see the module `verbs`.
+    minus_one(|| unsafe { Id::get(id)?.bind(from_c(local)?.ok_or(INVALID)?) })
+}
+
+pub(crate) unsafe extern "C" fn rdma_resolve_addr(
+    id: *mut rdma_cm_id,
+    source: *mut sockaddr,
+    peer: *mut sockaddr,
+    _timeout_ms: c_int,
+) -> c_int {
+    // SAFETY: see the module `verbs`.
+    minus_one(|| unsafe {
+        Id::get(id)?.resolve_address(from_c(source)?, from_c(peer)?.ok_or(INVALID)?)
+    })
+}
+
+pub(crate) unsafe extern "C" fn rdma_resolve_route(
+    id: *mut rdma_cm_id,
+    _timeout_ms: c_int,
+) -> c_int {
+    // SAFETY: see the module `verbs`.
+    minus_one(|| unsafe { Id::get(id) }?.resolve_route())
+}
+
+/// # Safety
+/// `id` is null or valid.
+unsafe fn port(id: *mut rdma_cm_id, side: fn(&rdma_addr) -> &sockaddr_storage) -> u16 {
+    // SAFETY: the storage has room for an address of any family.
+    let address = guard(|| unsafe { from_c(ptr::from_ref(side(&input(id)?.route.addr)).cast()) });
+    address.ok().flatten().map_or(0, |address| address.port().to_be())
+}
+
+pub(crate) unsafe extern "C" fn rdma_get_src_port(id: *mut rdma_cm_id) -> u16 {
+    // SAFETY: see the module `verbs`.
+    unsafe { port(id, |addresses| &addresses.src_storage) }
+}
+
+pub(crate) unsafe extern "C" fn rdma_get_dst_port(id: *mut rdma_cm_id) -> u16 {
+    // SAFETY: see the module `verbs`.
+    unsafe { port(id, |addresses| &addresses.dst_storage) }
+}

@@ -1,0 +1,286 @@
+//! Listening, connecting and disconnecting, with the events of Linux's iWARP connection manager.
+
+use std::{
+    ffi::{c_int, c_void},
+    mem,
+    net::Ipv4Addr,
+    sync::{Arc, Weak},
+};
+
+use iwarp_rnic::{self as rnic, Config, End, Event, Incoming, Listener, ReadDepths, limits};
+use iwarp_sys::*;
+
+use super::{Details, Id, Stage, default_pd};
+use crate::{
+    call::{Errno, INVALID, Result, array, in_out, invalid, minus_one, output},
+    object::lock,
+    verbs::{PORT, Qp},
+};
+
+const DEEPEST: ReadDepths = ReadDepths { ird: limits::READ_DEPTH, ord: limits::READ_DEPTH };
+
+/// The depths that answer a peer's. Revision 1 states none, and 0 would stop programs that copy
+/// them from the request.
+fn answering(peer: Option<ReadDepths>) -> ReadDepths {
+    let answer =
+        |it: ReadDepths| ReadDepths { ird: it.ord.min(DEEPEST.ird), ord: it.ird.min(DEEPEST.ord) };
+    peer.map_or(DEEPEST, answer)
+}
+
+/// What a program asks of a connection.
+struct Terms<'a> {
+    qp: Arc<Qp>,
+    config: Config,
+    private_data: &'a [u8],
+}
+
+impl Terms<'_> {
+    /// # Safety
+    /// The identifier's queue pair, and the parameters, are null or valid.
+    unsafe fn new(id: &Id, given: *const rdma_conn_param, default: ReadDepths) -> Result<Self> {
+        // SAFETY: the caller's promise is the one needed.
+        let (own, given) = unsafe { (Qp::share(id.read(|id| id.qp).cast()), given.as_ref()) };
+        let qp = own.or_else(|| Qp::find(given?.qp_num));
+        let qp = qp.ok_or_else(|| invalid("an iWARP connection needs a queue pair"))?;
+        let depth = |asked: Option<u8>, default| match asked {
+            None | Some(u8::MAX) => Ok(default),
+            Some(asked) if u16::from(asked) <= limits::READ_DEPTH => Ok(asked.into()),
+            Some(_) => Err(invalid(format_args!("read depths go up to {}", limits::READ_DEPTH))),
+        };
+        let mut config = qp.context.config.clone();
+        config.read_depths = ReadDepths {
+            ird: depth(given.map(|it| it.responder_resources), default.ird)?,
+            ord: depth(given.map(|it| it.initiator_depth), default.ord)?,
+        };
+        // SAFETY: likewise.
+        let data = given.map(|it| unsafe { array(it.private_data.cast(), it.private_data_len) });
+        Ok(Self { qp, config, private_data: data.unwrap_or(Ok(&[]))? })
+    }
+}
+
+impl Id {
+    pub(super) fn listen(self: &Arc<Self>) -> Result<()> {
+        if matches!(self.inner().stage, Stage::Idle) {
+            self.bind((Ipv4Addr::UNSPECIFIED, 0).into())?;
+        }
+        let config = default_pd()?.context.config.clone();
+        let Stage::Bound(port) = self.take_stage(|stage| matches!(stage, Stage::Bound(_)))? else {
+            return Err(INVALID);
+        };
+        let id = Arc::downgrade(self);
+        let observer = move |incoming| _ = id.upgrade().map(|id| id.requested(incoming));
+        let listener = Listener::new(port, &config, observer)?;
+        self.inner().stage = Stage::Listening { _listener: listener };
+        Ok(())
+    }
+
+    fn requested(self: &Arc<Self>, incoming: Incoming) {
+        let details = Details {
+            private_data: incoming.private_data().to_vec(),
+            depths: Some(answering(incoming.read_depths())),
+            addresses: Some(incoming.addresses()),
+            ..Details::of(RDMA_CM_EVENT_CONNECT_REQUEST)
+        };
+        self.inner().notify(self, details, Some(incoming));
+    }
+
+    /// Takes the stage for a step that has to be made without the lock.
+    fn take_stage(&self, is_right: impl Fn(&Stage) -> bool) -> Result<Stage> {
+        let stage = &mut self.inner().stage;
+        is_right(stage).then(|| mem::replace(stage, Stage::Ended)).ok_or(INVALID)
+    }
+
+    /// Has `qp` report here, and then has `start` begin its connection.
+    fn start(
+        self: &Arc<Self>,
+        qp: &Arc<Qp>,
+        start: impl FnOnce() -> std::result::Result<(), rnic::Error>,
+    ) -> Result<()> {
+        let id = Arc::downgrade(self);
+        let report = move |event: Event<'_>| _ = id.upgrade().map(|id| id.report(event));
+        match &mut *lock(&qp.reporter.owner) {
+            Some(_) => return Err(invalid("the queue pair belongs to another connection")),
+            none => *none = Some(Box::new(report)),
+        }
+        self.inner().stage = Stage::Connecting(Arc::downgrade(qp));
+        Ok(start().inspect_err(|_| {
+            lock(&qp.reporter.owner).take();
+            self.inner().stage = Stage::Ended;
+        })?)
+    }
+
+    fn report(self: &Arc<Self>, event: Event<'_>) {
+        let mut inner = self.inner();
+        let (stage, details) = match (event, &inner.stage) {
+            (Event::Established(agreement, addresses), Stage::Connecting(qp)) => {
+                let is_initiator = agreement.role == rnic::Role::Initiator;
+                let details = Details {
+                    private_data: if is_initiator {
+                        agreement.private_data.clone()
+                    } else {
+                        Vec::new()
+                    },
+                    depths: Some(agreement.read_depths),
+                    addresses: Some(addresses),
+                    ..Details::of(RDMA_CM_EVENT_ESTABLISHED)
+                };
+                (Stage::Connected(Weak::clone(qp), agreement.read_depths), details)
+            }
+            (Event::Ended { .. }, Stage::Connected(..)) => {
+                (Stage::Ended, Details::of(RDMA_CM_EVENT_DISCONNECTED))
+            }
+            (Event::Ended { end, .. }, Stage::Connecting(_)) => (Stage::Ended, failure(end)),
+            _ => return,
+        };
+        inner.stage = stage;
+        inner.notify(self, details, None);
+    }
+}
+
+/// The event for a connection that never came about.
+fn failure(end: &End) -> Details {
+    tracing::info!("a connection failed: {end}");
+    let (errno, private_data) = match end {
+        End::Rejected { private_data, .. } => (libc::ECONNREFUSED, private_data.clone()),
+        End::Transport(error) => (Errno::from(&**error).0, Vec::new()),
+        End::TimedOut(_) => (libc::ETIMEDOUT, Vec::new()),
+        End::Interrupted(_) | End::Closed => (libc::ECONNRESET, Vec::new()),
+        End::Aborted => (libc::ECONNABORTED, Vec::new()),
+        _ => (libc::EPROTO, Vec::new()),
+    };
+    let kind = match errno {
+        libc::ECONNREFUSED | libc::ECONNRESET => RDMA_CM_EVENT_REJECTED,
+        libc::ETIMEDOUT => RDMA_CM_EVENT_UNREACHABLE,
+        _ => RDMA_CM_EVENT_CONNECT_ERROR,
+    };
+    Details { status: -errno, private_data, ..Details::of(kind) }
+}
+
+pub(crate) unsafe extern "C" fn rdma_listen(id: *mut rdma_cm_id, _backlog: c_int) -> c_int {
+    // SAFETY: see the module `verbs`.
+    minus_one(|| unsafe { Id::get(id) }?.listen())
+}
+
+pub(crate) unsafe extern "C" fn rdma_connect(
+    id: *mut rdma_cm_id,
+    given: *mut rdma_conn_param,
+) -> c_int {
+    minus_one(|| {
+        // SAFETY: see the module `verbs`.
+        let id = unsafe { Id::get(id) }?;
+        // SAFETY: likewise.
+        let Terms { qp, config, private_data } = unsafe { Terms::new(&id, given, DEEPEST) }?;
+        let Stage::RouteResolved(port, peer) =
+            id.take_stage(|stage| matches!(stage, Stage::RouteResolved(..)))?
+        else {
+            return Err(INVALID);
+        };
+        id.start(&qp, || qp.pair.connect(Some(port), peer, &config, private_data))?;
+        id.complete()
+    })
+}
+
+/// Has `decide` accept or reject the identifier's request, which stays open if that fails.
+fn decide(id: &Id, decide: impl FnOnce(&mut Incoming) -> Result<()>) -> Result<()> {
+    let Stage::Requested(mut incoming) = id.take_stage(|it| matches!(it, Stage::Requested(_)))?
+    else {
+        return Err(INVALID);
+    };
+    decide(&mut incoming).inspect_err(|_| id.inner().stage = Stage::Requested(incoming))
+}
+
+pub(crate) unsafe extern "C" fn rdma_accept(
+    id: *mut rdma_cm_id,
+    given: *mut rdma_conn_param,
+) -> c_int {
+    minus_one(|| {
+        // SAFETY: see the module `verbs`.
+        let id = unsafe { Id::get(id) }?;
+        decide(&id, |incoming| {
+            let default = answering(incoming.read_depths());
+            // SAFETY: likewise.
+            let Terms { qp, config, private_data } = unsafe { Terms::new(&id, given, default) }?;
+            id.start(&qp, || qp.pair.accept(incoming, &config, private_data))
+        })?;
+        id.complete()
+    })
+}
+
+pub(crate) use rdma_reject as rdma_reject_ece;
+
+pub(crate) unsafe extern "C" fn rdma_reject(
+    id: *mut rdma_cm_id,
+    data: *const c_void,
+    len: u8,
+) -> c_int {
+    // SAFETY: see the module `verbs`.
+    minus_one(|| unsafe {
+        decide(&*Id::get(id)?, |incoming| Ok(incoming.reject(array(data.cast(), len)?)?))
+    })
+}
+
+pub(crate) unsafe extern "C" fn rdma_disconnect(id: *mut rdma_cm_id) -> c_int {
+    minus_one(|| {
+        // SAFETY: see the module `verbs`.
+        let id = unsafe { Id::get(id) }?;
+        let inner = id.inner();
+        let qp = match &inner.stage {
+            Stage::Connecting(qp) | Stage::Connected(qp, _) => qp.upgrade(),
+            Stage::Ended => None,
+            _ => return Err(INVALID),
+        };
+        let has_event = qp.is_some() || !inner.channel.notices.is_empty();
+        drop(inner);
+        qp.inspect(|qp| qp.pair.disconnect());
+        if has_event { id.complete() } else { Ok(()) }
+    })
+}
+
+/// iWARP establishes a connection without the program's help, so this has nothing to do.
+pub(crate) unsafe extern "C" fn rdma_establish(id: *mut rdma_cm_id) -> c_int {
+    // SAFETY: see the module `verbs`.
+    minus_one(|| match unsafe { Id::get(id) }?.inner().stage {
+        Stage::Connecting(_) | Stage::Connected(..) | Stage::Ended => Ok(()),
+        _ => Err(INVALID),
+    })
+}
+
+pub(crate) unsafe extern "C" fn rdma_notify(id: *mut rdma_cm_id, _event: u32) -> c_int {
+    // SAFETY: see the module `verbs`.
+    unsafe { rdma_establish(id) }
+}
+
+/// The attributes for a step that rdma_cm would take with a queue pair of its own.
+pub(super) fn step_to(qp_state: u32, depths: ReadDepths) -> (ibv_qp_attr, u32) {
+    let attributes = ibv_qp_attr {
+        qp_state,
+        qp_access_flags: IBV_ACCESS_REMOTE_WRITE
+            | IBV_ACCESS_REMOTE_READ
+            | IBV_ACCESS_REMOTE_ATOMIC,
+        port_num: PORT,
+        max_rd_atomic: depths.ord as u8,
+        max_dest_rd_atomic: depths.ird as u8,
+        ..Default::default()
+    };
+    (attributes, IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PORT)
+}
+
+pub(crate) unsafe extern "C" fn rdma_init_qp_attr(
+    id: *mut rdma_cm_id,
+    attributes: *mut ibv_qp_attr,
+    mask: *mut u32,
+) -> c_int {
+    // SAFETY: see the module `verbs`.
+    minus_one(|| unsafe {
+        let (id, attributes) = (Id::get(id)?, in_out(attributes)?);
+        let is_step = (IBV_QPS_INIT..=IBV_QPS_RTS).contains(&attributes.qp_state);
+        if !is_step || id.read(|id| id.verbs.is_null()) {
+            return Err(INVALID);
+        }
+        let depths =
+            if let Stage::Connected(_, depths) = id.inner().stage { depths } else { DEEPEST };
+        let (step, step_mask) = step_to(attributes.qp_state, depths);
+        *attributes = step;
+        output(mask, step_mask)
+    })
+}

@@ -1,0 +1,100 @@
+//! The synchronous shorthand: endpoints, and their requests.
+
+use std::{ffi::c_int, ptr, sync::Arc};
+
+use iwarp_sys::*;
+
+use super::{
+    Id, check_port_space, from_c, rdma_destroy_id, rdma_destroy_qp, rdma_destroy_srq, release_event,
+};
+use crate::{
+    call::{INVALID, Result, input, minus_one, output},
+    verbs::with_extended,
+    wait::{self, Attempt},
+};
+
+/// How a passive endpoint makes the queue pair of each connection.
+#[derive(Clone, Copy)]
+pub(super) struct Template(*mut ibv_pd, ibv_qp_init_attr);
+
+// SAFETY: the objects that it names may be used from any thread.
+unsafe impl Send for Template {}
+
+impl Template {
+    /// # Safety
+    /// The objects that it names are valid.
+    unsafe fn apply(&mut self, id: &Arc<Id>) -> Result<()> {
+        // SAFETY: the caller's promise is the one needed.
+        with_extended(self.0, &mut self.1, |asked| unsafe { id.create_qp(asked) })
+    }
+}
+
+pub(crate) unsafe extern "C" fn rdma_create_ep(
+    out: *mut *mut rdma_cm_id,
+    addresses: *mut rdma_addrinfo,
+    pd: *mut ibv_pd,
+    attributes: *mut ibv_qp_init_attr,
+) -> c_int {
+    // SAFETY: see the module `verbs`.
+    minus_one(|| unsafe {
+        let addresses = input(addresses)?;
+        check_port_space(addresses.ai_port_space as u32)?;
+        let (source, peer) = (from_c(addresses.ai_src_addr)?, from_c(addresses.ai_dst_addr)?);
+        let qp_type = addresses.ai_qp_type as u32;
+        let template =
+            attributes.as_ref().map(|it| Template(pd, ibv_qp_init_attr { qp_type, ..*it }));
+        let id = Id::create(None, ptr::null_mut())?;
+        let handle = id.clone().publish();
+        let prepare = || {
+            if addresses.ai_flags & RAI_PASSIVE != 0 {
+                id.bind(source.ok_or(INVALID)?)?;
+                id.inner().template = template;
+                if !pd.is_null() {
+                    id.update(|id| id.pd = pd);
+                }
+                return Ok(());
+            }
+            id.resolve_address(source, peer.ok_or(INVALID)?)?;
+            id.resolve_route()?;
+            let Some(mut template) = template else { return Ok(()) };
+            template.apply(&id).and_then(|()| output(attributes, template.1))
+        };
+        prepare().and_then(|()| output(out, handle)).inspect_err(|_| rdma_destroy_ep(handle))
+    })
+}
+
+pub(crate) unsafe extern "C" fn rdma_destroy_ep(id: *mut rdma_cm_id) {
+    // SAFETY: see the module `verbs`.
+    unsafe {
+        rdma_destroy_qp(id);
+        rdma_destroy_srq(id);
+        rdma_destroy_id(id);
+    }
+}
+
+pub(crate) unsafe extern "C-unwind" fn rdma_get_request(
+    listener: *mut rdma_cm_id,
+    out: *mut *mut rdma_cm_id,
+) -> c_int {
+    // SAFETY: see the module `verbs`.
+    wait::for_event(move || unsafe {
+        let listener = Id::get(listener)?;
+        let inner = listener.inner();
+        let is_listening = matches!(inner.stage, super::Stage::Listening { .. });
+        if !inner.is_synchronous || !is_listening || out.is_null() {
+            return Err(INVALID);
+        }
+        let (channel, template) = (inner.channel.clone(), inner.template);
+        drop(inner);
+        let Some(event) = channel.take()? else { return Ok(channel.nothing_yet()) };
+        let handle = (*event).id;
+        let id = Id::get(handle)?;
+        if let Some(Err(errno)) = template.map(|mut template| template.apply(&id)) {
+            release_event(event)?;
+            rdma_destroy_id(handle);
+            return Err(errno);
+        }
+        id.update(|id| id.event = event);
+        output(out, handle).map(|()| Attempt::Taken)
+    })
+}

@@ -1,0 +1,209 @@
+//! Communication identifiers, and the one context that they share.
+
+use std::{
+    ffi::{c_int, c_void},
+    mem,
+    net::SocketAddr,
+    ptr,
+    sync::{Arc, Mutex, MutexGuard, Weak},
+};
+
+use iwarp_rnic::{End, Incoming, Listener, Port, PortOptions, ReadDepths};
+use iwarp_sys::*;
+
+use super::{Channel, Notice, endpoint::Template, release_event};
+use crate::{
+    call::{
+        INVALID, Result, free_list, input, list_of_one, minus_one, output, pointer, unsupported,
+    },
+    object::{Object, Unacknowledged, lock},
+    process::PerProcess,
+    verbs::{Context, PORT, Pd, Qp},
+};
+
+pub(crate) type Id = Object<rdma_cm_id, IdState>;
+
+pub(crate) struct IdState {
+    inner: Mutex<Inner>,
+    pub(super) unacknowledged: Unacknowledged,
+}
+
+/// Observers take this lock under a queue pair's or a listener's, so it must not be held while
+/// calling, or dropping, one of those.
+pub(super) struct Inner {
+    pub(super) channel: Arc<Channel>,
+    /// Whether calls wait for their own events, on a channel that is the identifier's alone.
+    pub(super) is_synchronous: bool,
+    pub(super) stage: Stage,
+    pub(super) port_options: PortOptions,
+    /// The queue pair that a passive endpoint gives each of its connections.
+    pub(super) template: Option<Template>,
+}
+
+pub(super) enum Stage {
+    Idle,
+    Bound(Port),
+    AddressResolved(Port, SocketAddr),
+    RouteResolved(Port, SocketAddr),
+    Listening {
+        _listener: Listener,
+    },
+    Requested(Incoming),
+    Connecting(Weak<Qp>),
+    Connected(Weak<Qp>, ReadDepths),
+    /// Its connection is over, or never came about.
+    Ended,
+    Destroyed,
+}
+
+/// The domain that identifiers use by default, with their context. Neither is ever closed.
+pub(super) fn default_pd() -> Result<Arc<Pd>> {
+    static DEFAULT: PerProcess<Mutex<Option<Arc<Pd>>>> = PerProcess::new();
+    match &mut *lock(DEFAULT.get()) {
+        Some(pd) => Ok(pd.clone()),
+        none => Ok(none.insert(Pd::create(&Context::open()?)).clone()),
+    }
+}
+
+impl Id {
+    /// Without a channel, it is synchronous.
+    pub(super) fn create(channel: Option<Arc<Channel>>, context: *mut c_void) -> Result<Arc<Self>> {
+        let is_synchronous = channel.is_none();
+        let channel = channel.map_or_else(Channel::create, Ok)?;
+        let public = rdma_cm_id {
+            channel: channel.as_ptr(),
+            context,
+            ps: RDMA_PS_TCP,
+            qp_type: IBV_QPT_RC,
+            ..Default::default()
+        };
+        let (stage, port_options) = (Stage::Idle, PortOptions::default());
+        let inner =
+            Mutex::new(Inner { channel, is_synchronous, stage, port_options, template: None });
+        Ok(Self::new(public, IdState { inner, unacknowledged: Unacknowledged::default() }))
+    }
+
+    pub(super) fn inner(&self) -> MutexGuard<'_, Inner> {
+        lock(&self.inner)
+    }
+
+    pub(super) fn bind_to_device(&self) -> Result<()> {
+        let pd = default_pd()?;
+        self.update(|id| (id.verbs, id.pd, id.port_num) = (pd.context.handle(), pd.as_ptr(), PORT));
+        Ok(())
+    }
+
+    /// Returns whether it can be freed.
+    fn close(self: &Arc<Self>) -> bool {
+        let mut inner = self.inner();
+        let (stage, channel) =
+            (mem::replace(&mut inner.stage, Stage::Destroyed), inner.channel.clone());
+        drop(inner);
+        if let Stage::Connecting(qp) | Stage::Connected(qp, _) = &stage
+            && let Some(qp) = qp.upgrade()
+        {
+            qp.pair.abort(End::Aborted);
+        }
+        drop(stage);
+        channel.notices.extract(|notice| notice.concerns(self));
+        self.forget_event();
+        self.unacknowledged.settle()
+    }
+
+    /// Acknowledges the event that a synchronous call has left.
+    pub(super) fn forget_event(&self) {
+        let event = self.update(|id| mem::replace(&mut id.event, ptr::null_mut()));
+        // SAFETY: the field is null, or holds an event that is the identifier's to acknowledge.
+        let _ = unsafe { release_event(event) };
+    }
+}
+
+pub(super) fn check_port_space(space: u32) -> Result<()> {
+    match space {
+        RDMA_PS_TCP => Ok(()),
+        RDMA_PS_UDP | RDMA_PS_IPOIB | RDMA_PS_IB => {
+            Err(unsupported("port spaces other than RDMA_PS_TCP; iWARP has only RC"))
+        }
+        _ => Err(INVALID),
+    }
+}
+
+pub(crate) unsafe extern "C" fn rdma_create_id(
+    channel: *mut rdma_event_channel,
+    id: *mut *mut rdma_cm_id,
+    context: *mut c_void,
+    port_space: u32,
+) -> c_int {
+    // SAFETY: see the module `verbs`.
+    minus_one(|| unsafe {
+        check_port_space(port_space)?;
+        let created = Id::create(Channel::share(channel), context)?;
+        output(id, created.as_ptr()).map(|()| _ = created.publish())
+    })
+}
+
+pub(crate) unsafe extern "C" fn rdma_destroy_id(id: *mut rdma_cm_id) -> c_int {
+    // SAFETY: see the module `verbs`.
+    minus_one(|| unsafe { Id::destroy_with(id, |id| Ok(id.close())) })
+}
+
+pub(crate) unsafe extern "C" fn rdma_migrate_id(
+    id: *mut rdma_cm_id,
+    channel: *mut rdma_event_channel,
+) -> c_int {
+    minus_one(|| {
+        // SAFETY: see the module `verbs`.
+        let (id, given) = unsafe { (Id::get(id)?, Channel::share(channel)) };
+        let is_synchronous = given.is_none();
+        if is_synchronous && id.inner().is_synchronous {
+            return Err(INVALID);
+        }
+        let next = given.map_or_else(Channel::create, Ok)?;
+        id.forget_event();
+        let mut inner = id.inner();
+        let waiting = inner.channel.notices.extract(|notice: &Notice| notice.concerns(&id));
+        waiting.into_iter().for_each(|notice| next.notices.push(notice));
+        id.update(|id| id.channel = next.as_ptr());
+        (inner.channel, inner.is_synchronous) = (next, is_synchronous);
+        drop(inner);
+        id.unacknowledged.settle();
+        Ok(())
+    })
+}
+
+pub(crate) unsafe extern "C" fn rdma_set_option(
+    id: *mut rdma_cm_id,
+    level: c_int,
+    name: c_int,
+    value: *mut c_void,
+    len: usize,
+) -> c_int {
+    // SAFETY: see the module `verbs`. The value is read only at the length that was given.
+    minus_one(|| unsafe {
+        let id = Id::get(id)?;
+        match (level, name, len) {
+            (RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, 4) => {
+                id.inner().port_options.only_v6 = Some(*input(value.cast::<[u8; 4]>())? != [0; 4]);
+            }
+            (RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, 1) => {
+                id.inner().port_options.type_of_service = Some(*input(value.cast())?);
+            }
+            // Addresses can always be reused, and TCP has timeouts of its own.
+            (RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR, 4)
+            | (RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, 1) => {}
+            (RDMA_OPTION_ID, ..=RDMA_OPTION_ID_ACK_TIMEOUT, _) => return Err(INVALID),
+            _ => return Err(unsupported("this option of rdma_set_option")),
+        }
+        Ok(())
+    })
+}
+
+pub(crate) unsafe extern "C" fn rdma_get_devices(count: *mut c_int) -> *mut *mut ibv_context {
+    // SAFETY: see the module `verbs`.
+    pointer(|| Ok(unsafe { list_of_one(default_pd()?.context.handle(), count) }))
+}
+
+pub(crate) unsafe extern "C" fn rdma_free_devices(list: *mut *mut ibv_context) {
+    // SAFETY: see the module `verbs`.
+    unsafe { free_list(list) }
+}

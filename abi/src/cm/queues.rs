@@ -1,0 +1,167 @@
+//! The queues that rdma_cm makes for an identifier.
+
+use std::{ffi::c_int, io, mem, ptr, sync::Arc};
+
+use iwarp_rnic::ReadDepths;
+use iwarp_sys::*;
+
+use super::{Id, step_to};
+use crate::{
+    call::{Errno, INVALID, Result, guard, in_out, minus_one, unsupported},
+    verbs::{self, Qp},
+};
+
+fn created<T>(object: *mut T) -> Result<*mut T> {
+    if object.is_null() { Err(Errno::from(io::Error::last_os_error())) } else { Ok(object) }
+}
+
+impl Id {
+    /// `given`, or else the default domain, if the identifier has a device.
+    fn domain(&self, given: *mut ibv_pd) -> Result<*mut ibv_pd> {
+        let default = Some(self.read(|id| id.pd)).filter(|pd| !pd.is_null()).ok_or(INVALID)?;
+        Ok(if given.is_null() { default } else { given })
+    }
+
+    /// A completion queue with a channel of its own.
+    fn completion_queue(
+        self: &Arc<Self>,
+        size: u32,
+    ) -> Result<(*mut ibv_comp_channel, *mut ibv_cq)> {
+        let (context, size) = (self.read(|id| id.verbs), size.clamp(1, i32::MAX as u32) as c_int);
+        // SAFETY: the context is never closed, and the channel is not used after its destruction.
+        unsafe {
+            let channel = created(verbs::ibv_create_comp_channel(context))?;
+            let cq = created(verbs::ibv_create_cq(context, size, self.as_ptr().cast(), channel, 0));
+            Ok((channel, cq.inspect_err(|_| _ = verbs::ibv_destroy_comp_channel(channel))?))
+        }
+    }
+
+    /// # Safety
+    /// The objects that `asked` names are valid.
+    pub(super) unsafe fn create_qp(
+        self: &Arc<Self>,
+        asked: &mut ibv_qp_init_attr_ex,
+    ) -> Result<()> {
+        if !self.read(|id| id.qp.is_null()) {
+            return Err(INVALID);
+        }
+        let has_pd = asked.comp_mask & IBV_QP_INIT_ATTR_PD != 0;
+        let mut whole = *asked;
+        whole.pd = self.domain(if has_pd { asked.pd } else { ptr::null_mut() })?;
+        whole.comp_mask |= IBV_QP_INIT_ATTR_PD;
+        if whole.srq.is_null() {
+            whole.srq = self.read(|id| id.srq);
+        }
+        let mut create = || {
+            if whole.send_cq.is_null() {
+                let (channel, cq) = self.completion_queue(whole.cap.max_send_wr)?;
+                self.update(|id| {
+                    (id.send_cq_channel, id.send_cq, whole.send_cq) = (channel, cq, cq)
+                });
+            }
+            if whole.recv_cq.is_null() {
+                // SAFETY: the caller's promise is the one needed.
+                let shared = unsafe { verbs::Srq::share(whole.srq) }.map(|srq| srq.queue.depth());
+                let (channel, cq) =
+                    self.completion_queue(shared.unwrap_or(whole.cap.max_recv_wr))?;
+                self.update(|id| {
+                    (id.recv_cq_channel, id.recv_cq, whole.recv_cq) = (channel, cq, cq)
+                });
+            }
+            // SAFETY: likewise.
+            unsafe { Qp::create(&mut whole) }
+        };
+        let qp = create().inspect_err(|_| self.destroy_qp())?;
+        let (initial, mask) = step_to(IBV_QPS_INIT, ReadDepths { ird: 0, ord: 0 });
+        let modified = qp.modify(&initial, mask);
+        self.update(|id| (id.qp, id.pd, asked.cap) = (qp.publish().cast(), whole.pd, whole.cap));
+        modified
+    }
+
+    pub(super) fn destroy_qp(&self) {
+        fn take<T>(field: &mut *mut T) -> Option<*mut T> {
+            Some(mem::replace(field, ptr::null_mut())).filter(|object| !object.is_null())
+        }
+        let (qp, cqs, channels) = self.update(|id| {
+            let cqs = [take(&mut id.send_cq), take(&mut id.recv_cq)];
+            (take(&mut id.qp), cqs, [take(&mut id.send_cq_channel), take(&mut id.recv_cq_channel)])
+        });
+        // SAFETY: these were made for the identifier, which no longer refers to them. A queue that
+        // the program gave has no channel here.
+        unsafe {
+            qp.map(|qp| verbs::ibv_destroy_qp(qp));
+            for (cq, channel) in cqs.into_iter().zip(channels) {
+                if let (Some(cq), Some(channel)) = (cq, channel) {
+                    verbs::ibv_destroy_cq(cq);
+                    verbs::ibv_destroy_comp_channel(channel);
+                }
+            }
+        }
+    }
+}
+
+pub(crate) unsafe extern "C" fn rdma_create_qp(
+    id: *mut rdma_cm_id,
+    pd: *mut ibv_pd,
+    attributes: *mut ibv_qp_init_attr,
+) -> c_int {
+    // SAFETY: see the module `verbs`.
+    minus_one(|| unsafe {
+        verbs::with_extended(pd, in_out(attributes)?, |asked| Id::get(id)?.create_qp(asked))
+    })
+}
+
+pub(crate) unsafe extern "C" fn rdma_create_qp_ex(
+    id: *mut rdma_cm_id,
+    attributes: *mut ibv_qp_init_attr_ex,
+) -> c_int {
+    // SAFETY: see the module `verbs`.
+    minus_one(|| unsafe { Id::get(id)?.create_qp(in_out(attributes)?) })
+}
+
+pub(crate) unsafe extern "C" fn rdma_destroy_qp(id: *mut rdma_cm_id) {
+    // SAFETY: see the module `verbs`.
+    let _ = guard(|| unsafe { Id::get(id) }.map(|id| id.destroy_qp()));
+}
+
+pub(crate) unsafe extern "C" fn rdma_create_srq(
+    id: *mut rdma_cm_id,
+    pd: *mut ibv_pd,
+    attributes: *mut ibv_srq_init_attr,
+) -> c_int {
+    // SAFETY: see the module `verbs`.
+    minus_one(|| unsafe {
+        let id = Id::get(id)?;
+        let pd = if id.read(|id| id.srq.is_null()) { id.domain(pd) } else { Err(INVALID) }?;
+        let srq = created(verbs::ibv_create_srq(pd, attributes))?;
+        id.update(|id| (id.srq, id.pd) = (srq, pd));
+        Ok(())
+    })
+}
+
+pub(crate) unsafe extern "C" fn rdma_create_srq_ex(
+    id: *mut rdma_cm_id,
+    attributes: *mut ibv_srq_init_attr_ex,
+) -> c_int {
+    // SAFETY: see the module `verbs`. The extended struct begins with the plain one.
+    minus_one(|| unsafe {
+        let asked = *in_out(attributes)?;
+        let has = |flag| asked.comp_mask & flag != 0;
+        if has(IBV_SRQ_INIT_ATTR_TYPE) && asked.srq_type != IBV_SRQT_BASIC {
+            return Err(unsupported("XRC or tag matching"));
+        }
+        let pd = if has(IBV_SRQ_INIT_ATTR_PD) { asked.pd } else { ptr::null_mut() };
+        match rdma_create_srq(id, pd, attributes.cast()) {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error().into()),
+        }
+    })
+}
+
+pub(crate) unsafe extern "C" fn rdma_destroy_srq(id: *mut rdma_cm_id) {
+    // SAFETY: see the module `verbs`.
+    let _ = guard(|| unsafe {
+        let srq = Id::get(id)?.update(|id| mem::replace(&mut id.srq, ptr::null_mut()));
+        Ok(verbs::ibv_destroy_srq(srq))
+    });
+}

@@ -1,0 +1,170 @@
+//! The objects that C programs hold: a struct that they can see, with our state behind it.
+
+use std::{
+    cell::UnsafeCell,
+    mem::{self, ManuallyDrop},
+    ops::Deref,
+    process,
+    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use crate::call::{BUSY, INVALID, Result};
+
+/// It always lives in an `Arc`. The program holds one reference, and each child another.
+#[repr(C)]
+pub(crate) struct Object<C, S> {
+    public: UnsafeCell<C>,
+    state: S,
+    creator: u32,
+}
+
+// SAFETY: the public struct is plain data that belongs to the program. We touch it only in the
+// program's own calls, which the verbs rules order as they do for any other provider.
+unsafe impl<C, S: Send> Send for Object<C, S> {}
+// SAFETY: likewise.
+unsafe impl<C, S: Sync> Sync for Object<C, S> {}
+
+impl<C, S> Object<C, S> {
+    pub(crate) fn new(public: C, state: S) -> Arc<Self> {
+        Arc::new(Self { public: UnsafeCell::new(public), state, creator: process::id() })
+    }
+
+    /// Gives the program its reference.
+    pub(crate) fn publish(self: Arc<Self>) -> *mut C {
+        Arc::into_raw(self).cast_mut().cast()
+    }
+
+    pub(crate) fn as_ptr(self: &Arc<Self>) -> *mut C {
+        Arc::as_ptr(self).cast_mut().cast()
+    }
+
+    /// The program's reference, on loan.
+    ///
+    /// # Safety
+    /// `public` is null, or was [published](Self::publish) and is not destroyed meanwhile.
+    #[inline]
+    pub(crate) unsafe fn get(public: *mut C) -> Result<Loan<Self>> {
+        if public.is_null() {
+            return Err(INVALID);
+        }
+        // SAFETY: the pointer came from `Arc::into_raw`, and the count is left as it is.
+        Ok(Loan(ManuallyDrop::new(unsafe { Arc::from_raw(public.cast_const().cast()) })))
+    }
+
+    /// A new reference, unless `public` is null.
+    ///
+    /// # Safety
+    /// As for [`get`](Self::get).
+    pub(crate) unsafe fn share(public: *mut C) -> Option<Arc<Self>> {
+        // SAFETY: the caller's promise is the one needed.
+        unsafe { Self::get(public) }.ok().map(|loan| loan.clone())
+    }
+
+    /// Reads from the public struct.
+    pub(crate) fn read<R>(&self, read: impl FnOnce(&C) -> R) -> R {
+        // SAFETY: the reference ends with the closure; see `Send` for other threads.
+        read(unsafe { &*self.public.get() })
+    }
+
+    /// Changes the public struct. `change` must not come back to this object.
+    pub(crate) fn update<R>(&self, change: impl FnOnce(&mut C) -> R) -> R {
+        // SAFETY: likewise.
+        change(unsafe { &mut *self.public.get() })
+    }
+
+    /// Runs `close`, and takes back the program's reference if that returns true.
+    ///
+    /// An object that came through a fork is left alone: it is the parent's, and its locks may be
+    /// held by threads that the child does not have.
+    ///
+    /// # Safety
+    /// As for [`get`](Self::get), and the program does not use `public` again after success.
+    pub(crate) unsafe fn destroy_with(
+        public: *mut C,
+        close: impl FnOnce(&Arc<Self>) -> Result<bool>,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise is the one needed.
+        let loan = unsafe { Self::get(public) }?;
+        if loan.creator == process::id() && close(&loan)? {
+            drop(ManuallyDrop::into_inner(loan.0));
+        }
+        Ok(())
+    }
+
+    /// Destroys it unless it has children.
+    ///
+    /// # Safety
+    /// As for [`destroy_with`](Self::destroy_with).
+    pub(crate) unsafe fn destroy(public: *mut C) -> Result<()> {
+        // SAFETY: the caller's promise is the one needed.
+        unsafe { Self::destroy_with(public, |object| object.check_childless().map(|()| true)) }
+    }
+
+    pub(crate) fn check_childless(self: &Arc<Self>) -> Result<()> {
+        if Arc::strong_count(self) == 1 { Ok(()) } else { Err(BUSY) }
+    }
+}
+
+impl<C, S> Deref for Object<C, S> {
+    type Target = S;
+
+    #[inline]
+    fn deref(&self) -> &S {
+        &self.state
+    }
+}
+
+/// A reference that the program holds, lent for one call.
+pub(crate) struct Loan<T>(ManuallyDrop<Arc<T>>);
+
+impl<T> Deref for Loan<T> {
+    type Target = Arc<T>;
+
+    #[inline]
+    fn deref(&self) -> &Arc<T> {
+        &self.0
+    }
+}
+
+/// No critical section leaves its data half changed, so poison means nothing.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Counts an object's events that the program has taken and not yet acknowledged.
+#[derive(Default)]
+pub(crate) struct Unacknowledged {
+    count: Mutex<u64>,
+    settled: Condvar,
+}
+
+impl Unacknowledged {
+    /// rdma-core waits for ever.
+    const PATIENCE: Duration = Duration::from_secs(2);
+
+    pub(crate) fn add(&self) {
+        *lock(&self.count) += 1;
+    }
+
+    /// Some programs acknowledge more than they took.
+    pub(crate) fn acknowledge(&self, events: u64) {
+        let mut count = lock(&self.count);
+        let left = count.saturating_sub(events);
+        if mem::replace(&mut *count, left) > 0 && left == 0 {
+            self.settled.notify_all();
+        }
+    }
+
+    /// Waits for threads that are still handling an event, and returns whether none is. If one
+    /// may be, the object must stay in memory.
+    pub(crate) fn settle(&self) -> bool {
+        let count = lock(&self.count);
+        let waited = self.settled.wait_timeout_while(count, Self::PATIENCE, |count| *count > 0);
+        let is_settled = *waited.unwrap_or_else(PoisonError::into_inner).0 == 0;
+        if !is_settled {
+            tracing::warn!("an object was destroyed with events that were never acknowledged");
+        }
+        is_settled
+    }
+}

@@ -1,0 +1,20 @@
+//! libibverbs.
+//!
+//! The safety contract of every function here is that of its man page: each pointer is null or
+//! what the page says, and no object is destroyed while another call uses it.
+
+mod async_event;
+mod completion;
+mod context;
+mod cq;
+mod memory;
+mod modify;
+mod numbers;
+mod post;
+mod qp;
+mod query;
+mod srq;
+
+pub(crate) use self::{
+    async_event::*, context::*, cq::*, memory::*, modify::*, qp::*, query::*, srq::*,
+};

@@ -1,0 +1,104 @@
+//! A context's asynchronous events.
+
+use std::{
+    ffi::{c_int, c_void},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicPtr, Ordering},
+    },
+};
+
+use iwarp_rnic::EventQueue;
+use iwarp_sys::*;
+
+use super::{Context, Cq, Qp, Srq};
+use crate::{
+    call::{INVALID, guard, input, output},
+    object::Unacknowledged,
+    wait::{self, Attempt},
+};
+
+pub(super) struct AsyncEvent {
+    source: Arc<EventSource>,
+    kind: u32,
+}
+
+/// An object as the subject of events, which must not name it once it is destroyed.
+pub(super) struct EventSource {
+    object: AtomicPtr<c_void>,
+    queue: Arc<EventQueue<AsyncEvent>>,
+    has_raised: AtomicBool,
+    pub(super) unacknowledged: Unacknowledged,
+}
+
+impl EventSource {
+    pub(super) fn new(context: &Context) -> Arc<Self> {
+        Arc::new(Self {
+            object: AtomicPtr::default(),
+            queue: context.events.clone(),
+            has_raised: AtomicBool::new(false),
+            unacknowledged: Unacknowledged::default(),
+        })
+    }
+
+    pub(super) fn name<C>(&self, object: *mut C) {
+        self.object.store(object.cast(), Ordering::SeqCst);
+    }
+
+    /// Counts an event as taken and returns its object, unless that is being destroyed.
+    pub(super) fn claim<C>(&self) -> Option<*mut C> {
+        // Counting first means that `retire` either waits for this event or is seen here.
+        self.unacknowledged.add();
+        let object = self.object.load(Ordering::SeqCst);
+        if object.is_null() {
+            self.unacknowledged.acknowledge(1);
+        }
+        (!object.is_null()).then(|| object.cast())
+    }
+
+    pub(super) fn raise(self: &Arc<Self>, kind: u32) {
+        self.has_raised.store(true, Ordering::Relaxed);
+        self.queue.push(AsyncEvent { source: self.clone(), kind });
+    }
+
+    /// Withdraws the events that wait, and returns whether the object can be freed.
+    pub(super) fn retire(self: &Arc<Self>) -> bool {
+        self.name::<c_void>(std::ptr::null_mut());
+        if self.has_raised.load(Ordering::Relaxed) {
+            self.queue.extract(|event| Arc::ptr_eq(&event.source, self));
+        }
+        self.unacknowledged.settle()
+    }
+}
+
+pub(crate) unsafe extern "C-unwind" fn ibv_get_async_event(
+    context: *mut ibv_context,
+    event: *mut ibv_async_event,
+) -> c_int {
+    wait::for_event(move || {
+        // SAFETY: see the module `verbs`.
+        let context = if event.is_null() { Err(INVALID) } else { unsafe { Context::of(context) } }?;
+        while let Some(AsyncEvent { source, kind }) = context.events.try_pop() {
+            if let Some(element) = source.claim() {
+                // SAFETY: see the module `verbs`.
+                unsafe { output(event, ibv_async_event { element, event_type: kind }) }?;
+                return Ok(Attempt::Taken);
+            }
+        }
+        Ok(Attempt::WaitFor(context.read(|public| public.context.async_fd)))
+    })
+}
+
+pub(crate) unsafe extern "C" fn ibv_ack_async_event(event: *mut ibv_async_event) {
+    // SAFETY: the object of an unacknowledged event stays in memory.
+    let _ = guard(|| unsafe {
+        let ibv_async_event { element, event_type } = *input(event)?;
+        let source = match event_type {
+            IBV_EVENT_CQ_ERR => Cq::get(element.cast())?.source.clone(),
+            IBV_EVENT_SRQ_LIMIT_REACHED => Srq::get(element.cast())?.source.clone(),
+            _ => Qp::get(element.cast())?.reporter.source.clone(),
+        };
+        source.unacknowledged.acknowledge(1);
+        Ok(())
+    });
+}

@@ -1,0 +1,72 @@
+//! Completions, as verbs spells them.
+
+use std::ffi::c_int;
+
+use iwarp_rnic::{Cause, Completion, Kind, Status};
+use iwarp_sys::*;
+
+use super::{Cq, Tag};
+use crate::call::{INVALID, guard};
+
+pub(super) unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, max: c_int, out: *mut ibv_wc) -> c_int {
+    let polled = guard(|| {
+        // SAFETY: see the module `verbs`.
+        let cq = unsafe { Cq::get(cq.cast()) }?;
+        let max = usize::try_from(max).ok().filter(|max| *max == 0 || !out.is_null());
+        let mut next = out;
+        // SAFETY: the program has room for `max` entries, and no more are taken.
+        Ok(cq.queue.poll(max.ok_or(INVALID)?, |completion| unsafe {
+            next.write(translate(&completion));
+            next = next.add(1);
+        }))
+    });
+    polled.map_or_else(|errno| -errno.0, |count| count as c_int)
+}
+
+#[inline]
+pub(super) fn translate(done: &Completion<Tag>) -> ibv_wc {
+    let mut wc = ibv_wc {
+        wr_id: done.tag,
+        status: status(done.status, done.kind),
+        opcode: match done.kind {
+            Kind::Write => IBV_WC_RDMA_WRITE,
+            Kind::Read => IBV_WC_RDMA_READ,
+            Kind::FetchAdd => IBV_WC_FETCH_ADD,
+            Kind::CompareSwap => IBV_WC_COMP_SWAP,
+            Kind::Bind => IBV_WC_BIND_MW,
+            Kind::Invalidate => IBV_WC_LOCAL_INV,
+            Kind::Receive => IBV_WC_RECV,
+            _ => IBV_WC_SEND,
+        },
+        byte_len: done.len,
+        qp_num: done.queue_pair,
+        ..Default::default()
+    };
+    if let Some([a, b, c, d, ..]) = done.immediate {
+        (wc.opcode, wc.wc_flags) = (IBV_WC_RECV_RDMA_WITH_IMM, IBV_WC_WITH_IMM);
+        wc.imm_data = u32::from_ne_bytes([a, b, c, d]);
+    } else if let Some(key) = done.invalidated {
+        (wc.wc_flags, wc.imm_data) = (IBV_WC_WITH_INV, key.0);
+    }
+    if let Status::Refused(cause) = done.status {
+        let (layer, error_type, code) = cause.numbers();
+        wc.vendor_err = u32::from_be_bytes([0, layer, error_type, code]);
+    }
+    wc
+}
+
+#[inline]
+fn status(status: Status, kind: Kind) -> u32 {
+    match status {
+        Status::Success => IBV_WC_SUCCESS,
+        Status::Flushed => IBV_WC_WR_FLUSH_ERR,
+        Status::TooLong => IBV_WC_LOC_LEN_ERR,
+        Status::LocalFailure if kind == Kind::Bind => IBV_WC_MW_BIND_ERR,
+        Status::LocalFailure => IBV_WC_LOC_PROT_ERR,
+        Status::Refused(cause) if cause.is_protection_error() => IBV_WC_REM_ACCESS_ERR,
+        Status::Refused(Cause::NO_BUFFER) => IBV_WC_RNR_RETRY_EXC_ERR,
+        Status::Refused(Cause::LOCAL_CATASTROPHE) => IBV_WC_REM_OP_ERR,
+        Status::Refused(_) => IBV_WC_REM_INV_REQ_ERR,
+        _ => IBV_WC_GENERAL_ERR,
+    }
+}

@@ -1,0 +1,128 @@
+//! The device, and the contexts that programs open on it.
+
+use std::{
+    ffi::{c_char, c_int},
+    mem::offset_of,
+    os::fd::AsRawFd,
+    ptr,
+    sync::{Arc, LazyLock},
+};
+
+use iwarp_rnic::{Config, DEVICE_NAME, EventQueue};
+use iwarp_sys::*;
+
+use super::{async_event::AsyncEvent, completion, cq, memory, post, qp, query};
+use crate::{
+    call::{INVALID, Result, free_list, list_of_one, minus_one, pointer},
+    object::{Loan, Object},
+    process,
+};
+
+pub(crate) type Context = Object<verbs_context, ContextState>;
+
+pub(crate) struct ContextState {
+    pub(crate) config: Config,
+    pub(super) events: Arc<EventQueue<AsyncEvent>>,
+}
+
+static DEVICE: LazyLock<Arc<Object<ibv_device, ()>>> = LazyLock::new(|| {
+    let mut device = ibv_device {
+        node_type: IBV_NODE_RNIC,
+        transport_type: IBV_TRANSPORT_IWARP,
+        ..Default::default()
+    };
+    copy_text(&mut device.name, DEVICE_NAME);
+    copy_text(&mut device.dev_name, DEVICE_NAME);
+    copy_text(&mut device.dev_path, &format!("/sys/class/infiniband_verbs/{DEVICE_NAME}"));
+    copy_text(&mut device.ibdev_path, &format!("/sys/class/infiniband/{DEVICE_NAME}"));
+    Object::new(device, ())
+});
+
+/// Fills the front of a zeroed C string.
+pub(super) fn copy_text(field: &mut [c_char], text: &str) {
+    let room = field.len() - 1;
+    field[..room].iter_mut().zip(text.bytes()).for_each(|(to, byte)| *to = byte as c_char);
+}
+
+impl Context {
+    pub(crate) fn open() -> Result<Arc<Self>> {
+        let (config, events) = (process::config()?, Arc::new(EventQueue::default()));
+        let mut public = verbs_context {
+            sz: size_of::<verbs_context>(),
+            query_port: Some(query::query_port),
+            query_device_ex: Some(query::query_device_ex),
+            create_qp_ex: Some(qp::create_qp_ex),
+            open_xrcd: Some(qp::open_xrcd),
+            ..Default::default()
+        };
+        let context = &mut public.context;
+        context.device = DEVICE.as_ptr();
+        context.cmd_fd = -1;
+        context.async_fd = events.descriptor()?.as_raw_fd();
+        context.num_comp_vectors = 1;
+        context.abi_compat = ptr::without_provenance_mut(usize::MAX);
+        let ops = &mut context.ops;
+        ops._compat_query_device = Some(query::ibv_query_device);
+        ops._compat_query_port = Some(query::ibv_query_port);
+        ops.alloc_mw = Some(memory::alloc_mw);
+        ops.dealloc_mw = Some(memory::dealloc_mw);
+        ops.poll_cq = Some(completion::poll_cq);
+        ops.req_notify_cq = Some(cq::req_notify_cq);
+        ops.post_send = Some(post::post_send);
+        ops.post_recv = Some(post::post_recv);
+        ops.post_srq_recv = Some(post::post_srq_recv);
+        Ok(Self::new(public, ContextState { config, events }))
+    }
+
+    /// The `ibv_context` at its end, which is what programs hold.
+    pub(crate) fn handle(self: &Arc<Self>) -> *mut ibv_context {
+        self.as_ptr().wrapping_byte_add(offset_of!(verbs_context, context)).cast()
+    }
+
+    /// # Safety
+    /// `handle` is null, or that of an open context.
+    pub(crate) unsafe fn of(handle: *mut ibv_context) -> Result<Loan<Self>> {
+        // SAFETY: the caller's promise is the one needed.
+        unsafe { Self::get(container(handle)) }
+    }
+}
+
+fn container(handle: *mut ibv_context) -> *mut verbs_context {
+    let offset = if handle.is_null() { 0 } else { offset_of!(verbs_context, context) };
+    handle.wrapping_byte_sub(offset).cast()
+}
+
+pub(crate) unsafe extern "C" fn ibv_get_device_list(count: *mut c_int) -> *mut *mut ibv_device {
+    // SAFETY: see the module `verbs`.
+    pointer(|| Ok(unsafe { list_of_one(DEVICE.as_ptr(), count) }))
+}
+
+pub(crate) unsafe extern "C" fn ibv_free_device_list(list: *mut *mut ibv_device) {
+    // SAFETY: see the module `verbs`.
+    unsafe { free_list(list) }
+}
+
+pub(crate) unsafe extern "C" fn ibv_get_device_name(device: *mut ibv_device) -> *const c_char {
+    let name = device.wrapping_byte_add(offset_of!(ibv_device, name)).cast();
+    if device.is_null() { ptr::null() } else { name }
+}
+
+/// The kernel has no index for it.
+pub(crate) unsafe extern "C" fn ibv_get_device_index(_: *mut ibv_device) -> c_int {
+    -1
+}
+
+pub(crate) unsafe extern "C" fn ibv_open_device(device: *mut ibv_device) -> *mut ibv_context {
+    pointer(|| {
+        let context = if device == DEVICE.as_ptr() { Context::open() } else { Err(INVALID) }?;
+        let handle = context.handle();
+        context.publish();
+        Ok(handle)
+    })
+}
+
+/// What was made on the context keeps it alive.
+pub(crate) unsafe extern "C" fn ibv_close_device(context: *mut ibv_context) -> c_int {
+    // SAFETY: see the module `verbs`.
+    minus_one(|| unsafe { Context::destroy_with(container(context), |_| Ok(true)) })
+}

@@ -1,0 +1,140 @@
+//! Protection domains, regions and windows.
+
+use std::{
+    ffi::{c_int, c_uint, c_void},
+    io,
+    sync::Arc,
+};
+
+use iwarp_rnic::{Access, Domain, Region, Window};
+use iwarp_sys::*;
+
+use super::Context;
+use crate::{
+    call::{BUSY, Errno, Result, invalid, pointer, status, unsupported},
+    object::Object,
+};
+
+pub(crate) type Pd = Object<ibv_pd, PdState>;
+type Mr = Object<ibv_mr, (Region, Arc<Pd>)>;
+pub(super) type Mw = Object<ibv_mw, (Window, Arc<Pd>)>;
+
+pub(crate) struct PdState {
+    pub(super) domain: Domain,
+    pub(crate) context: Arc<Context>,
+}
+
+/// The flags that are rights. They have the same bits in [`Access`].
+pub(super) const RIGHTS: u32 = IBV_ACCESS_LOCAL_WRITE
+    | IBV_ACCESS_REMOTE_WRITE
+    | IBV_ACCESS_REMOTE_READ
+    | IBV_ACCESS_REMOTE_ATOMIC
+    | IBV_ACCESS_MW_BIND;
+/// The flags that a device may ignore.
+const HINTS: u32 = IBV_ACCESS_HUGETLB | 0x3FF0_0000;
+
+impl Pd {
+    pub(crate) fn create(context: &Arc<Context>) -> Arc<Self> {
+        let state = PdState { domain: Domain::default(), context: context.clone() };
+        Self::new(ibv_pd { context: context.handle(), handle: 0 }, state)
+    }
+}
+
+pub(crate) unsafe extern "C" fn ibv_alloc_pd(context: *mut ibv_context) -> *mut ibv_pd {
+    // SAFETY: see the module `verbs`.
+    pointer(|| Ok(Pd::create(&*unsafe { Context::of(context) }?).publish()))
+}
+
+pub(crate) unsafe extern "C" fn ibv_dealloc_pd(pd: *mut ibv_pd) -> c_int {
+    // SAFETY: see the module `verbs`.
+    status(|| unsafe { Pd::destroy(pd) })
+}
+
+pub(crate) unsafe extern "C" fn ibv_reg_mr(
+    pd: *mut ibv_pd,
+    start: *mut c_void,
+    len: usize,
+    flags: c_uint,
+) -> *mut ibv_mr {
+    // SAFETY: see the module `verbs`.
+    unsafe { ibv_reg_mr_iova2(pd, start, len, start.addr() as u64, flags) }
+}
+
+pub(crate) use ibv_reg_mr_iova2 as ibv_reg_mr_iova;
+
+pub(crate) unsafe extern "C" fn ibv_reg_mr_iova2(
+    pd: *mut ibv_pd,
+    start: *mut c_void,
+    len: usize,
+    base: u64,
+    flags: c_uint,
+) -> *mut ibv_mr {
+    pointer(|| {
+        // SAFETY: see the module `verbs`.
+        let parent = unsafe { Pd::get(pd) }?;
+        if flags & IBV_ACCESS_ON_DEMAND != 0 {
+            return Err(unsupported("on-demand paging"));
+        }
+        if flags & !(RIGHTS | HINTS | IBV_ACCESS_ZERO_BASED) != 0 {
+            return Err(invalid("unknown access flags"));
+        }
+        let base = if flags & IBV_ACCESS_ZERO_BASED == 0 { base } else { 0 };
+        let access = Access::from_bits_truncate(flags & RIGHTS);
+        // SAFETY: the program keeps the memory mapped while it is registered, and by the verbs
+        // rules leaves a buffer alone while it is being sent. Nobody knows the key yet.
+        let region = unsafe { Region::register(&parent.domain, start.cast(), len, base, access) }?;
+        check_mapped(start, len, access.contains(Access::LOCAL_WRITE))?;
+        let (context, key) = (parent.context.handle(), region.key().0);
+        let public =
+            ibv_mr { context, pd, addr: start, length: len, handle: 0, lkey: key, rkey: key };
+        Ok(Mr::new(public, (region, parent.clone())).publish())
+    })
+}
+
+/// Faults the pages in, as pinning them would, so that a wrong range fails now and not when a peer
+/// touches it.
+fn check_mapped(start: *mut c_void, len: usize, writable: bool) -> Result<()> {
+    // SAFETY: this only asks.
+    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    let (first, len) = (start.map_addr(|at| at / page * page), len + start.addr() % page);
+    let advice = if writable { libc::MADV_POPULATE_WRITE } else { libc::MADV_POPULATE_READ };
+    // SAFETY: neither call changes the contents of memory.
+    let is_mapped = unsafe {
+        // Kernels before 5.14 refuse the advice even for no pages, and can only tell of holes.
+        match libc::madvise(first, 0, advice) {
+            0 => libc::madvise(first, len, advice) == 0,
+            _ => libc::msync(first, len, libc::MS_ASYNC) == 0,
+        }
+    };
+    if is_mapped {
+        return Ok(());
+    }
+    tracing::info!("cannot register the memory at {start:?}: {}", io::Error::last_os_error());
+    Err(Errno(libc::EFAULT))
+}
+
+pub(crate) unsafe extern "C" fn ibv_dereg_mr(mr: *mut ibv_mr) -> c_int {
+    let close = |mr: &Arc<Mr>| if mr.0.has_windows() { Err(BUSY) } else { Ok(true) };
+    // SAFETY: see the module `verbs`.
+    status(|| unsafe { Mr::destroy_with(mr, close) })
+}
+
+pub(super) unsafe extern "C" fn alloc_mw(pd: *mut ibv_pd, type_: u32) -> *mut ibv_mw {
+    pointer(|| {
+        // SAFETY: see the module `verbs`.
+        let parent = unsafe { Pd::get(pd) }?;
+        let window = match type_ {
+            IBV_MW_TYPE_2 => Window::new(&parent.domain)?,
+            IBV_MW_TYPE_1 => return Err(unsupported("memory windows of type 1")),
+            _ => return Err(invalid("unknown type of memory window")),
+        };
+        let (context, rkey) = (parent.context.handle(), window.key().0);
+        let public = ibv_mw { context, pd, rkey, handle: 0, type_ };
+        Ok(Mw::new(public, (window, parent.clone())).publish())
+    })
+}
+
+pub(super) unsafe extern "C" fn dealloc_mw(mw: *mut ibv_mw) -> c_int {
+    // SAFETY: see the module `verbs`.
+    status(|| unsafe { Mw::destroy(mw) })
+}

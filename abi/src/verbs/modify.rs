@@ -1,0 +1,135 @@
+//! A queue pair's state and attributes.
+
+use std::{ffi::c_int, sync::atomic::Ordering};
+
+use iwarp_rnic::{End, limits};
+use iwarp_sys::*;
+
+use super::{PORT, Qp};
+use crate::{
+    call::{Result, input, invalid, output, status, unsupported},
+    object::lock,
+};
+
+impl Qp {
+    fn state(&self) -> u32 {
+        self.reporter.state.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn modify(&self, asked: &ibv_qp_attr, mask: u32) -> Result<()> {
+        check(asked, mask)?;
+        let mut attributes = lock(&self.attributes);
+        let current = self.state();
+        let next = if mask & IBV_QP_STATE == 0 { current } else { asked.qp_state };
+        // rdma_cm moves a queue pair by itself, and programs repeat the steps that it has taken.
+        let is_managed = lock(&self.reporter.owner).is_some();
+        match (current, next) {
+            (_, IBV_QPS_RESET) => {
+                self.reset();
+                self.reporter.state.store(next, Ordering::Relaxed);
+            }
+            (_, IBV_QPS_ERR) => self.pair.abort(End::Aborted),
+            // This is how iWARP spells an orderly close.
+            (IBV_QPS_RTS, IBV_QPS_SQD) => self.pair.disconnect(),
+            (_, IBV_QPS_INIT | IBV_QPS_RTR | IBV_QPS_RTS) if is_managed => {}
+            (IBV_QPS_INIT, IBV_QPS_RTR) if mask & IBV_QP_DEST_QPN != 0 => {
+                return Err(unsupported("connecting queue pairs without rdma_cm"));
+            }
+            (IBV_QPS_RESET | IBV_QPS_INIT, IBV_QPS_INIT)
+            | (IBV_QPS_INIT, IBV_QPS_RTR)
+            | (IBV_QPS_RTR | IBV_QPS_RTS, IBV_QPS_RTS) => self.advance(current, next),
+            _ => return Err(invalid(format_args!("no way from state {current} to {next}"))),
+        }
+        remember(&mut attributes, asked, mask);
+        self.update(|public| public.qp_base.state = self.state());
+        Ok(())
+    }
+
+    /// A connection that has failed meanwhile stays failed.
+    fn advance(&self, from: u32, to: u32) {
+        let _ =
+            self.reporter.state.compare_exchange(from, to, Ordering::Relaxed, Ordering::Relaxed);
+    }
+}
+
+fn check(asked: &ibv_qp_attr, mask: u32) -> Result<()> {
+    let has = |flag| mask & flag != 0;
+    let is_deep = |depth: u8| u16::from(depth) > limits::READ_DEPTH;
+    if has(IBV_QP_CAP | IBV_QP_ALT_PATH | IBV_QP_RATE_LIMIT) {
+        Err(unsupported("resizing a queue pair, alternate paths or rate limits"))
+    } else if has(IBV_QP_PORT) && asked.port_num != PORT {
+        Err(invalid("the device has only port 1"))
+    } else if has(IBV_QP_PKEY_INDEX) && asked.pkey_index != 0 {
+        Err(invalid("the port has one partition key"))
+    } else if has(IBV_QP_MAX_QP_RD_ATOMIC) && is_deep(asked.max_rd_atomic)
+        || has(IBV_QP_MAX_DEST_RD_ATOMIC) && is_deep(asked.max_dest_rd_atomic)
+    {
+        Err(invalid(format_args!("at most {} Reads can be outstanding", limits::READ_DEPTH)))
+    } else {
+        Ok(())
+    }
+}
+
+fn remember(attributes: &mut ibv_qp_attr, asked: &ibv_qp_attr, mask: u32) {
+    macro_rules! copy {
+        ($($flag:ident => $field:ident,)*) => {
+            $(if mask & $flag != 0 { attributes.$field = asked.$field; })*
+        };
+    }
+    copy! {
+        IBV_QP_ACCESS_FLAGS => qp_access_flags,
+        IBV_QP_PORT => port_num,
+        IBV_QP_AV => ah_attr,
+        IBV_QP_PATH_MTU => path_mtu,
+        IBV_QP_TIMEOUT => timeout,
+        IBV_QP_RETRY_CNT => retry_cnt,
+        IBV_QP_RNR_RETRY => rnr_retry,
+        IBV_QP_RQ_PSN => rq_psn,
+        IBV_QP_SQ_PSN => sq_psn,
+        IBV_QP_MAX_QP_RD_ATOMIC => max_rd_atomic,
+        IBV_QP_MAX_DEST_RD_ATOMIC => max_dest_rd_atomic,
+        IBV_QP_MIN_RNR_TIMER => min_rnr_timer,
+        IBV_QP_DEST_QPN => dest_qp_num,
+    }
+}
+
+pub(crate) unsafe extern "C" fn ibv_modify_qp(
+    qp: *mut ibv_qp,
+    attributes: *mut ibv_qp_attr,
+    mask: u32,
+) -> c_int {
+    // SAFETY: see the module `verbs`.
+    status(|| unsafe { Qp::get(qp.cast())?.modify(input(attributes)?, mask) })
+}
+
+pub(crate) unsafe extern "C" fn ibv_query_qp(
+    qp: *mut ibv_qp,
+    attributes: *mut ibv_qp_attr,
+    _mask: u32,
+    initial: *mut ibv_qp_init_attr,
+) -> c_int {
+    // SAFETY: see the module `verbs`.
+    status(|| unsafe {
+        let qp = Qp::get(qp.cast())?;
+        let (set, qp_state) = (lock(&qp.attributes), qp.state());
+        output(attributes, ibv_qp_attr { qp_state, cur_qp_state: qp_state, ..*set })?;
+        let ibv_qp { qp_context, send_cq, recv_cq, srq, qp_type, .. } = qp.update(|public| {
+            public.qp_base.state = qp_state;
+            public.qp_base
+        });
+        let (cap, sq_sig_all) = (set.cap, qp.signals_all.into());
+        output(
+            initial,
+            ibv_qp_init_attr { qp_context, send_cq, recv_cq, srq, cap, qp_type, sq_sig_all },
+        )
+    })
+}
+
+/// Only a message's last byte is sure to be stored last, which is less than this asks.
+pub(crate) unsafe extern "C" fn ibv_query_qp_data_in_order(
+    _: *mut ibv_qp,
+    _: u32,
+    _: u32,
+) -> c_int {
+    0
+}

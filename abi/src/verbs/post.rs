@@ -1,0 +1,176 @@
+//! Posting lists of work requests.
+
+use std::{ffi::c_int, io::IoSlice, ptr};
+
+use arrayvec::ArrayVec;
+use iwarp_rnic::{
+    Access, Action, Atomic, Binding, Operation, Payload, Posting, Remote, Sge, Stag, Work, limits,
+};
+use iwarp_sys::*;
+
+use super::{Qp, Srq, Tag, memory::Mw, memory::RIGHTS};
+use crate::call::{Result, array, input, invalid, output, status, unsupported};
+
+/// Posts each request of a list, and names the one that fails in `bad`.
+///
+/// # Safety
+/// The list is valid, and `bad` is null or writable.
+#[inline]
+unsafe fn post_each<W, P>(
+    mut request: *mut W,
+    bad: *mut *mut W,
+    next: impl Fn(&W) -> *mut W,
+    target: Result<P>,
+    post: impl Fn(&mut P, &W) -> Result<()>,
+) -> Result<()> {
+    let outcome = target.and_then(|mut target| {
+        // SAFETY: the caller's promise is the one needed.
+        while let Some(current) = unsafe { request.as_ref() } {
+            post(&mut target, current)?;
+            request = next(current);
+        }
+        Ok(())
+    });
+    // SAFETY: likewise.
+    outcome.inspect_err(|_| _ = unsafe { output(bad, request) })
+}
+
+/// # Safety
+/// `first` is valid for `count` entries.
+#[inline]
+unsafe fn sges<'a>(first: *const ibv_sge, count: c_int) -> Result<&'a [Sge]> {
+    // SAFETY: the two types have one layout.
+    unsafe { array(first.cast(), count) }
+}
+
+pub(super) unsafe extern "C" fn post_send(
+    qp: *mut ibv_qp,
+    first: *mut ibv_send_wr,
+    bad: *mut *mut ibv_send_wr,
+) -> c_int {
+    // SAFETY: see the module `verbs`.
+    status(|| unsafe {
+        let qp = Qp::get(qp.cast())?;
+        let post = |posting: &mut Posting<'_, Tag>, wr: &_| send(posting, wr, qp.signals_all);
+        post_each(first, bad, |wr| wr.next, qp.posting(), post)
+    })
+}
+
+pub(super) unsafe extern "C" fn post_recv(
+    qp: *mut ibv_qp,
+    first: *mut ibv_recv_wr,
+    bad: *mut *mut ibv_recv_wr,
+) -> c_int {
+    // SAFETY: see the module `verbs`.
+    status(|| unsafe {
+        let qp = Qp::get(qp.cast())?;
+        let post = |posting: &mut Posting<'_, Tag>, wr: &ibv_recv_wr| {
+            Ok(posting.receive(sges(wr.sg_list, wr.num_sge)?, wr.wr_id)?)
+        };
+        post_each(first, bad, |wr| wr.next, qp.posting(), post)
+    })
+}
+
+pub(super) unsafe extern "C" fn post_srq_recv(
+    srq: *mut ibv_srq,
+    first: *mut ibv_recv_wr,
+    bad: *mut *mut ibv_recv_wr,
+) -> c_int {
+    // SAFETY: see the module `verbs`.
+    status(|| unsafe {
+        post_each(
+            first,
+            bad,
+            |wr| wr.next,
+            Srq::get(srq),
+            |srq, wr| Ok(srq.queue.post(sges(wr.sg_list, wr.num_sge)?, wr.wr_id)?),
+        )
+    })
+}
+
+/// # Safety
+/// What the request points to is valid, and its unions hold what its opcode says.
+#[inline]
+pub(super) unsafe fn send(
+    posting: &mut Posting<'_, Tag>,
+    wr: &ibv_send_wr,
+    signals_all: bool,
+) -> Result<()> {
+    let has = |flag| wr.send_flags & flag != 0;
+    let mut post = |action: Action<'_>| {
+        let (signaled, fence) = (signals_all || has(IBV_SEND_SIGNALED), has(IBV_SEND_FENCE));
+        Ok(posting.send(Work { action, signaled, fence, tag: wr.wr_id })?)
+    };
+    // SAFETY: the caller's promise is the one needed.
+    unsafe {
+        match wr.opcode {
+            IBV_WR_LOCAL_INV => return post(Action::Invalidate(Stag(wr.imm_data))),
+            IBV_WR_BIND_MW => return post(Action::Bind(binding(&*Mw::get(wr.bind_mw.mw)?, wr)?)),
+            _ => {}
+        }
+        let (operation, list) = (operation(wr)?, sges(wr.sg_list, wr.num_sge)?);
+        // The flag means nothing for a Read or an atomic.
+        if !has(IBV_SEND_INLINE) || operation.has_response() {
+            return post(Action::Transfer(operation, Payload::Registered(list)));
+        }
+        let mut slices = ArrayVec::<_, { limits::SGES as usize }>::new();
+        for sge in list {
+            let bytes = array(ptr::with_exposed_provenance(sge.address as usize), sge.len)?;
+            slices.try_push(IoSlice::new(bytes)).map_err(|_| invalid("too many gather entries"))?;
+        }
+        post(Action::Transfer(operation, Payload::Inline(&slices)))
+    }
+}
+
+/// # Safety
+/// The request's unions hold what its opcode says.
+#[inline]
+unsafe fn operation(wr: &ibv_send_wr) -> Result<Operation> {
+    let solicited = wr.send_flags & IBV_SEND_SOLICITED != 0;
+    // SAFETY: each is called only for the opcodes that use its field.
+    let (remote, atomic) = unsafe {
+        (|| Remote { stag: Stag(wr.wr.rdma.rkey), offset: wr.wr.rdma.remote_addr }, || wr.wr.atomic)
+    };
+    let word = || Remote { stag: Stag(atomic().rkey), offset: atomic().remote_addr };
+    Ok(match wr.opcode {
+        IBV_WR_SEND => Operation::Send { solicited, invalidate: None },
+        IBV_WR_SEND_WITH_INV => Operation::Send { solicited, invalidate: Some(Stag(wr.imm_data)) },
+        IBV_WR_RDMA_WRITE => Operation::Write(remote()),
+        IBV_WR_RDMA_READ => Operation::Read(remote()),
+        IBV_WR_RDMA_WRITE_WITH_IMM => {
+            // Verbs has 32 bits for RFC 7306's 64. They go first, as on Chelsio's adapters.
+            let [a, b, c, d] = wr.imm_data.to_ne_bytes();
+            Operation::Immediate {
+                write: Some(remote()),
+                data: [a, b, c, d, 0, 0, 0, 0],
+                solicited,
+            }
+        }
+        IBV_WR_ATOMIC_FETCH_AND_ADD => {
+            Operation::Atomic(word(), Atomic::FetchAdd { add: atomic().compare_add, mask: 0 })
+        }
+        IBV_WR_ATOMIC_CMP_AND_SWP => {
+            let (compare, swap, all) = (atomic().compare_add, atomic().swap, u64::MAX);
+            let swap = Atomic::CompareSwap { compare, compare_mask: all, swap, swap_mask: all };
+            Operation::Atomic(word(), swap)
+        }
+        IBV_WR_SEND_WITH_IMM => return Err(unsupported("Send with Immediate, which iWARP lacks")),
+        _ => return Err(invalid("unknown opcode")),
+    })
+}
+
+/// # Safety
+/// The request names a valid region.
+unsafe fn binding<'a>(window: &'a Mw, wr: &ibv_send_wr) -> Result<Binding<'a>> {
+    let ibv_mw_bind_info { mr, addr, length, mw_access_flags: flags } = wr.bind_mw.bind_info;
+    Ok(Binding {
+        window: &window.0,
+        key: Stag(wr.bind_mw.rkey),
+        // SAFETY: the caller's promise is the one needed.
+        region: Stag(unsafe { input(mr) }?.lkey),
+        address: addr,
+        len: length as usize,
+        base: if flags & IBV_ACCESS_ZERO_BASED == 0 { addr } else { 0 },
+        access: Access::from_bits_truncate(flags & RIGHTS),
+    })
+}

@@ -1,0 +1,245 @@
+//! Creating and destroying queue pairs, and telling others what becomes of their connections.
+
+use std::{
+    ffi::{c_int, c_void},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU32, Ordering},
+    },
+};
+
+use iwarp_rnic::{Capacity, End, Event, Posting, QueuePair, QueuePairOptions};
+use iwarp_sys::*;
+
+use super::{Context, Cq, Pd, Srq, Tag, async_event::EventSource, numbers};
+use crate::{
+    call::{INVALID, Result, in_out, invalid, pointer, status, unsupported},
+    object::{Object, lock},
+};
+
+pub(crate) type Qp = Object<ibv_qp_ex, QpState>;
+
+pub(crate) struct QpState {
+    pub(crate) pair: QueuePair<Tag>,
+    pub(crate) reporter: Arc<Reporter>,
+    pub(super) signals_all: bool,
+    /// As the program has set them, to be read back.
+    pub(super) attributes: Mutex<ibv_qp_attr>,
+    /// Given up on destruction, even if an identifier still holds the queue pair for a moment.
+    parents: Mutex<Option<Parents>>,
+    pub(crate) context: Arc<Context>,
+}
+
+type Parents = (Arc<Pd>, [Arc<Cq>; 2], Option<Arc<Srq>>);
+
+/// Whoever started a connection, and wants to hear of it. It is called under the queue pair's lock.
+pub(crate) type Owner = Box<dyn Fn(Event<'_>) + Send>;
+
+/// The part of a queue pair that its connection reports to.
+pub(crate) struct Reporter {
+    pub(super) source: Arc<EventSource>,
+    /// An `IBV_QPS_*` value.
+    pub(super) state: AtomicU32,
+    pub(crate) owner: Mutex<Option<Owner>>,
+    has_srq: bool,
+}
+
+impl Reporter {
+    fn report(&self, event: Event<'_>) {
+        match event {
+            Event::Established(..) if lock(&self.owner).is_some() => {
+                self.state.store(IBV_QPS_RTS, Ordering::Relaxed);
+            }
+            Event::Ended { end, was_established } => {
+                self.state.store(IBV_QPS_ERR, Ordering::Relaxed);
+                if was_established && !end.is_orderly() {
+                    self.source.raise(error_event(end));
+                }
+                if self.has_srq {
+                    self.source.raise(IBV_EVENT_QP_LAST_WQE_REACHED);
+                }
+            }
+            _ => {}
+        }
+        self.tell_owner(event);
+    }
+
+    fn tell_owner(&self, event: Event<'_>) {
+        let mut owner = lock(&self.owner);
+        owner.as_ref().inspect(|owner| owner(event));
+        owner.take_if(|_| matches!(event, Event::Ended { .. }));
+    }
+}
+
+fn error_event(end: &End) -> u32 {
+    match end {
+        End::TerminateSent(it) if it.cause.is_protection_error() => IBV_EVENT_QP_ACCESS_ERR,
+        End::TerminateSent(it) if it.cause.numbers().1 != 0 => IBV_EVENT_QP_REQ_ERR,
+        _ => IBV_EVENT_QP_FATAL,
+    }
+}
+
+impl Qp {
+    /// A queue pair in the state RESET. Its real capacity is written back.
+    ///
+    /// # Safety
+    /// The objects that `asked` names are valid.
+    pub(crate) unsafe fn create(asked: &mut ibv_qp_init_attr_ex) -> Result<Arc<Self>> {
+        check_kind(asked)?;
+        // SAFETY: the caller's promise is the one needed.
+        let (pd, sends, receives, srq) = unsafe {
+            let cq = |cq: *mut ibv_cq| Cq::share(cq.cast()).ok_or(INVALID);
+            let pd = Pd::share(asked.pd).ok_or(INVALID)?;
+            (pd, cq(asked.send_cq)?, cq(asked.recv_cq)?, Srq::share(asked.srq))
+        };
+        let cap = granted(asked.cap, srq.is_some());
+        let reporter = Arc::new(Reporter {
+            source: EventSource::new(&pd.context),
+            state: AtomicU32::new(IBV_QPS_RESET),
+            owner: Mutex::new(None),
+            has_srq: srq.is_some(),
+        });
+        let qp = numbers::issue(|number| {
+            let options = QueuePairOptions {
+                domain: pd.domain.clone(),
+                send_queue: sends.queue.clone(),
+                receive_queue: receives.queue.clone(),
+                shared_receives: srq.as_ref().map(|srq| srq.queue.clone()),
+                capacity: Capacity {
+                    sends: cap.max_send_wr,
+                    receives: cap.max_recv_wr,
+                    send_sges: cap.max_send_sge,
+                    receive_sges: cap.max_recv_sge,
+                    inline: cap.max_inline_data,
+                },
+                number,
+            };
+            let observer = reporter.clone();
+            let state = QpState {
+                pair: QueuePair::new(options, move |event| observer.report(event))?,
+                reporter,
+                signals_all: asked.sq_sig_all != 0,
+                attributes: Mutex::new(ibv_qp_attr { cap, ..Default::default() }),
+                context: pd.context.clone(),
+                parents: Mutex::new(Some((pd, [sends, receives], srq))),
+            };
+            let qp_base = ibv_qp {
+                context: state.context.handle(),
+                qp_context: asked.qp_context,
+                pd: asked.pd,
+                send_cq: asked.send_cq,
+                recv_cq: asked.recv_cq,
+                srq: asked.srq,
+                qp_num: number,
+                qp_type: IBV_QPT_RC,
+                ..Default::default()
+            };
+            Ok(Self::new(ibv_qp_ex { qp_base, ..Default::default() }, state))
+        })?;
+        qp.reporter.source.name(qp.as_ptr());
+        asked.cap = cap;
+        Ok(qp)
+    }
+
+    pub(crate) fn find(number: u32) -> Option<Arc<Self>> {
+        numbers::find(number)
+    }
+
+    #[inline]
+    pub(super) fn posting(&self) -> Result<Posting<'_, Tag>> {
+        match self.reporter.state.load(Ordering::Relaxed) {
+            IBV_QPS_RESET => Err(invalid("the queue pair is in the state RESET")),
+            _ => Ok(self.pair.posting()),
+        }
+    }
+
+    /// Ends its connection without completions. The owner still hears of that.
+    pub(super) fn reset(&self) {
+        self.pair.reset();
+        self.reporter.tell_owner(Event::Ended { end: &End::Aborted, was_established: false });
+    }
+}
+
+fn check_kind(asked: &ibv_qp_init_attr_ex) -> Result<()> {
+    let plain = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS;
+    let has_flags = asked.comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS != 0 && asked.create_flags != 0;
+    match asked.qp_type {
+        IBV_QPT_RC if asked.comp_mask & !plain != 0 || has_flags => {
+            Err(unsupported("these extended attributes of a queue pair"))
+        }
+        IBV_QPT_RC if asked.comp_mask & IBV_QP_INIT_ATTR_PD == 0 => Err(INVALID),
+        IBV_QPT_RC => Ok(()),
+        IBV_QPT_UD => Err(unsupported("UD queue pairs; iWARP has only RC")),
+        IBV_QPT_UC => Err(unsupported("UC queue pairs; iWARP has only RC")),
+        IBV_QPT_XRC_SEND | IBV_QPT_XRC_RECV => Err(unsupported("XRC; iWARP has only RC")),
+        _ => Err(unsupported("this type of queue pair; iWARP has only RC")),
+    }
+}
+
+/// Adapters round up, and programs have come to rely on it.
+fn granted(asked: ibv_qp_cap, has_srq: bool) -> ibv_qp_cap {
+    const MIN_INLINE: u32 = 64;
+    let own = |count: u32| if has_srq { 0 } else { count.max(1) };
+    ibv_qp_cap {
+        max_send_wr: asked.max_send_wr.max(1),
+        max_recv_wr: own(asked.max_recv_wr),
+        max_send_sge: asked.max_send_sge.max(1),
+        max_recv_sge: own(asked.max_recv_sge),
+        max_inline_data: asked.max_inline_data.max(MIN_INLINE),
+    }
+}
+
+/// Calls `create` with the extended form of `plain`, and copies the capacity back.
+pub(crate) fn with_extended<T>(
+    pd: *mut ibv_pd,
+    plain: &mut ibv_qp_init_attr,
+    create: impl FnOnce(&mut ibv_qp_init_attr_ex) -> Result<T>,
+) -> Result<T> {
+    let ibv_qp_init_attr { qp_context, send_cq, recv_cq, srq, cap, qp_type, sq_sig_all } = *plain;
+    let mut extended = ibv_qp_init_attr_ex {
+        qp_context,
+        send_cq,
+        recv_cq,
+        srq,
+        cap,
+        qp_type,
+        sq_sig_all,
+        comp_mask: IBV_QP_INIT_ATTR_PD,
+        pd,
+        ..Default::default()
+    };
+    create(&mut extended).inspect(|_| plain.cap = extended.cap)
+}
+
+pub(crate) unsafe extern "C" fn ibv_create_qp(
+    pd: *mut ibv_pd,
+    attributes: *mut ibv_qp_init_attr,
+) -> *mut ibv_qp {
+    // SAFETY: see the module `verbs`.
+    pointer(|| unsafe {
+        Ok(with_extended(pd, in_out(attributes)?, |asked| Qp::create(asked))?.publish().cast())
+    })
+}
+
+pub(super) unsafe extern "C" fn create_qp_ex(
+    _: *mut ibv_context,
+    attributes: *mut ibv_qp_init_attr_ex,
+) -> *mut ibv_qp {
+    // SAFETY: see the module `verbs`.
+    pointer(|| Ok(unsafe { Qp::create(in_out(attributes)?) }?.publish().cast()))
+}
+
+pub(super) unsafe extern "C" fn open_xrcd(_: *mut ibv_context, _: *mut c_void) -> *mut c_void {
+    pointer(|| Err(unsupported("XRC; iWARP has only RC")))
+}
+
+pub(crate) unsafe extern "C" fn ibv_destroy_qp(qp: *mut ibv_qp) -> c_int {
+    let close = |qp: &Arc<Qp>| {
+        numbers::release(qp.read(|public| public.qp_base.qp_num));
+        qp.reset();
+        lock(&qp.parents).take();
+        Ok(qp.reporter.source.retire())
+    };
+    // SAFETY: see the module `verbs`.
+    status(|| unsafe { Qp::destroy_with(qp.cast(), close) })
+}

@@ -1,0 +1,74 @@
+//! Shared receive queues.
+
+use std::{ffi::c_int, sync::Arc};
+
+use iwarp_rnic::SharedReceiveQueue;
+use iwarp_sys::*;
+
+use super::{Pd, Tag, async_event::EventSource};
+use crate::{
+    call::{input, invalid, output, pointer, status},
+    object::Object,
+};
+
+pub(crate) type Srq = Object<ibv_srq, SrqState>;
+
+pub(crate) struct SrqState {
+    pub(crate) queue: SharedReceiveQueue<Tag>,
+    pub(super) source: Arc<EventSource>,
+    max_sge: u32,
+    _pd: Arc<Pd>,
+}
+
+pub(crate) unsafe extern "C" fn ibv_create_srq(
+    pd: *mut ibv_pd,
+    attributes: *mut ibv_srq_init_attr,
+) -> *mut ibv_srq {
+    pointer(|| {
+        // SAFETY: see the module `verbs`.
+        let (parent, asked) = unsafe { (Pd::get(pd)?, input(attributes)?) };
+        let (source, ibv_srq_attr { max_wr, max_sge, .. }) =
+            (EventSource::new(&parent.context), asked.attr);
+        let subject = source.clone();
+        let on_limit = move || subject.raise(IBV_EVENT_SRQ_LIMIT_REACHED);
+        let queue = SharedReceiveQueue::new(&parent.domain, max_wr, max_sge, on_limit)?;
+        let (context, srq_context) = (parent.context.handle(), asked.srq_context);
+        let public = ibv_srq { context, srq_context, pd, ..Default::default() };
+        let srq = Srq::new(public, SrqState { queue, source, max_sge, _pd: parent.clone() });
+        srq.source.name(srq.as_ptr());
+        Ok(srq.publish())
+    })
+}
+
+pub(crate) unsafe extern "C" fn ibv_modify_srq(
+    srq: *mut ibv_srq,
+    attributes: *mut ibv_srq_attr,
+    mask: u32,
+) -> c_int {
+    status(|| {
+        // SAFETY: see the module `verbs`.
+        let (srq, asked) = unsafe { (Srq::get(srq)?, input(attributes)?) };
+        let depth = if mask & IBV_SRQ_MAX_WR == 0 { srq.queue.depth() } else { asked.max_wr };
+        let limit = (mask & IBV_SRQ_LIMIT != 0).then_some(asked.srq_limit);
+        if limit.is_some_and(|limit| limit > depth) {
+            return Err(invalid("the limit exceeds the depth of the shared receive queue"));
+        }
+        srq.queue.resize(depth)?;
+        Ok(limit.map_or(Ok(()), |limit| srq.queue.set_limit(limit))?)
+    })
+}
+
+pub(crate) unsafe extern "C" fn ibv_query_srq(srq: *mut ibv_srq, out: *mut ibv_srq_attr) -> c_int {
+    // SAFETY: see the module `verbs`.
+    status(|| unsafe {
+        let srq = Srq::get(srq)?;
+        let (max_wr, srq_limit) = (srq.queue.depth(), srq.queue.limit());
+        output(out, ibv_srq_attr { max_wr, max_sge: srq.max_sge, srq_limit })
+    })
+}
+
+pub(crate) unsafe extern "C" fn ibv_destroy_srq(srq: *mut ibv_srq) -> c_int {
+    let close = |srq: &Arc<Srq>| srq.check_childless().map(|()| srq.source.retire());
+    // SAFETY: see the module `verbs`.
+    status(|| unsafe { Srq::destroy_with(srq, close) })
+}
