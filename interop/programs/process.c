@@ -142,3 +142,21 @@ TEST(a_child_starts_afresh)
     await(server.id, RDMA_CM_EVENT_DISCONNECTED);
     exchange(&p.client, &p.server);
 }
+
+static void *destroy_with_a_cancel_pending(void *pair)
+{
+    pthread_cancel(pthread_self());
+    destroy_pair(pair);
+    pthread_testcancel();
+    return NULL;
+}
+
+TEST(a_cancel_waits_for_the_call_to_return)
+{
+    struct pair p = connected();
+    pthread_t thread;
+    void *result;
+    OK(pthread_create(&thread, NULL, destroy_with_a_cancel_pending, &p));
+    OK(pthread_join(thread, &result));
+    CHECK(result == PTHREAD_CANCELED);
+}
