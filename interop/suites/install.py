@@ -1,10 +1,12 @@
 """`cargo install` gives one binary that runs RDMA programs after its sources are gone."""
 
+import fcntl
 import os
 import shutil
 import tarfile
 import tomllib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from harness import Case, Host, expect
@@ -22,6 +24,16 @@ def cases() -> Iterator[Case]:
     yield Case("packaged-crates", packaged_crates)
 
 
+@contextmanager
+def taking_turns() -> Iterator[None]:
+    """Cases run side by side, and each of these deletes files in `TARGET`."""
+    TARGET.mkdir(parents=True, exist_ok=True)
+    with (TARGET / "turn").open("w") as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        yield
+
+
+@taking_turns()
 def git_url() -> None:
     source = copy_checkout()
     git = ["git", "-C", str(source), "-c", "user.name=test", "-c", "user.email=test@localhost"]
@@ -40,6 +52,7 @@ def git_url() -> None:
     remove_and_run(source, cargo_home() / "git")
 
 
+@taking_turns()
 def packaged_crates() -> None:
     source = copy_checkout()
     manifest = str(source / "Cargo.toml")
