@@ -123,7 +123,7 @@ pub struct Ends {
     /// As the server, exit after this many clients [default: serve until killed]
     #[arg(long, value_name = "N", requires = "listen")]
     pub connections: Option<usize>,
-    /// The device to use; see `iwarp devices`
+    /// The device to use [default: a real iWARP device that serves the address, else iwarp0]
     #[arg(long, value_name = "NAME", env = "IWARP_DEVICE")]
     device: Option<String>,
 }
@@ -133,8 +133,8 @@ impl Ends {
     pub const LOOPBACK: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 
     /// The device by which to listen on, or to reach, `address`.
-    pub fn device(&self, _address: SocketAddr) -> Result<Device> {
-        Ok(self.device.as_deref().map_or(Ok(Device::software()), Device::open)?)
+    pub fn device(&self, address: SocketAddr) -> Result<Device> {
+        Ok(self.device.as_deref().map_or_else(|| Device::for_address(address), Device::open)?)
     }
 }
 

@@ -24,6 +24,15 @@ pub struct Completion<T> {
     pub immediate: Option<[u8; 8]>,
 }
 
+impl<T> Completion<T> {
+    /// One that moved no bytes and carries nothing more.
+    #[inline]
+    pub fn new(tag: T, kind: Kind, status: Status, queue_pair: u32) -> Self {
+        let (len, solicited, invalidated, immediate) = (0, false, None, None);
+        Self { tag, kind, status, len, queue_pair, solicited, invalidated, immediate }
+    }
+}
+
 /// The kind of a request.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]

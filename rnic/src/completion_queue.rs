@@ -32,7 +32,7 @@ pub enum Wake {
 
 /// A completion's number in the order of arrival.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Sequence(u64);
+struct Sequence(u64);
 
 /// Where the requests of any number of queues end. Clones are the same queue.
 pub struct CompletionQueue<T>(Arc<Shared<T>>);
@@ -109,15 +109,16 @@ impl<T> CompletionQueue<T> {
         self.0.poll_set.recall();
     }
 
+    /// Whether no completion waits.
     #[inline]
-    fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.0.pushed.load(Ordering::Acquire) == self.0.polled.load(Ordering::Acquire)
     }
 
     /// Also returns whether there was room.
     #[inline]
-    pub(crate) fn push(&self, completion: Completion<T>) -> (Sequence, bool) {
-        let urgent = completion.solicited || completion.status != Status::Success;
+    fn push(&self, completion: Completion<T>, urgent: bool) -> (Sequence, bool) {
+        let urgent = urgent || completion.solicited || completion.status != Status::Success;
         let mut state = self.0.state.lock();
         let (len, capacity) = (state.entries.len(), state.capacity as usize);
         state.entries.push_back(completion);
@@ -139,12 +140,47 @@ impl<T> CompletionQueue<T> {
     }
 
     #[inline]
-    pub(crate) fn was_polled(&self, sequence: Sequence) -> bool {
+    fn was_polled(&self, sequence: Sequence) -> bool {
         sequence.0 < self.0.polled.load(Ordering::Acquire)
     }
 
     pub(crate) fn poll_set(&self) -> &Arc<PollSet> {
         &self.0.poll_set
+    }
+}
+
+/// A send or receive queue's way into a completion queue.
+#[derive(Debug)]
+pub struct Outlet<T> {
+    pub(crate) queue: CompletionQueue<T>,
+    /// Its completions that may not have been polled.
+    unpolled: VecDeque<Sequence>,
+}
+
+impl<T> Outlet<T> {
+    /// An outlet into `queue`.
+    pub fn new(queue: CompletionQueue<T>) -> Self {
+        Self { queue, unpolled: VecDeque::new() }
+    }
+
+    /// Adds a completion, and returns whether there was room. An `urgent` one wakes like one that
+    /// is solicited.
+    #[inline]
+    pub fn push(&mut self, completion: Completion<T>, urgent: bool) -> bool {
+        let (sequence, had_room) = self.queue.push(completion, urgent);
+        self.unpolled.push_back(sequence);
+        had_room
+    }
+
+    /// How many of its completions have not been polled, and so still take up a slot.
+    #[inline]
+    pub fn unpolled(&mut self) -> usize {
+        while self.unpolled.pop_front_if(|sequence| self.queue.was_polled(*sequence)).is_some() {}
+        self.unpolled.len()
+    }
+
+    pub(crate) fn forget(&mut self) {
+        self.unpolled.clear();
     }
 }
 

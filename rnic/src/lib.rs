@@ -34,7 +34,7 @@ mod sync;
 mod work;
 
 pub use completion::{Completion, Kind, Status};
-pub use completion_queue::{CompletionQueue, Notice, Wake};
+pub use completion_queue::{CompletionQueue, Notice, Outlet, Wake};
 pub use error::{Error, Refused};
 pub use event_queue::EventQueue;
 pub use incoming::Incoming;
@@ -48,7 +48,7 @@ pub use memory::{Access, Binding, Domain, Region, Sge, Window};
 pub use os::copy::{copy_in, copy_out};
 pub use queue_pair::{Capacity, Event, Posting, QueuePair, QueuePairOptions};
 pub use receive_queue::SharedReceiveQueue;
-pub use socket::{Addresses, Port, PortOptions};
+pub use socket::{Addresses, Port, PortOptions, source_for};
 pub use work::{Action, Payload, Work};
 
 /// The name under which the software RNIC appears among a host's devices.

@@ -12,5 +12,7 @@ pub const SGES: u32 = 32;
 pub const INLINE: u32 = 1024;
 /// Reads and atomics outstanding in each direction of a connection.
 pub const READ_DEPTH: u16 = 128;
+/// Bytes of private data. Revision 1 has room for four more.
+pub const PRIVATE_DATA: u16 = 508;
 /// Regions and windows in a process. Half of all keys stay free, so that none returns soon.
 pub const KEYS: u32 = 1 << 23;

@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    net::{SocketAddr, TcpStream},
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, UdpSocket},
     time::Duration,
 };
 
@@ -62,6 +62,18 @@ impl Port {
     pub fn address(&self) -> SocketAddr {
         self.address
     }
+}
+
+/// Port 0 of the address from which the kernel would reach `peer`. No packet is sent.
+pub fn source_for(peer: SocketAddr) -> io::Result<SocketAddr> {
+    let socket = match peer {
+        SocketAddr::V4(_) => UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)),
+        SocketAddr::V6(_) => UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)),
+    }?;
+    socket.connect(peer)?;
+    let mut source = socket.local_addr()?;
+    source.set_port(0);
+    Ok(source)
 }
 
 fn open(family: SocketAddr) -> io::Result<Socket> {

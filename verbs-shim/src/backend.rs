@@ -9,8 +9,8 @@ use std::{
 use iwarp_rnic::{self as rnic, Sge};
 
 use crate::{
-    Completion, Config, ConnectionInfo, PostError, ReadDepths, Result, Stag, Stage, Wake,
-    completion::Ticket, completion_queue::Bell, lifecycle::Lifecycle,
+    Completion, Config, ConnectionInfo, Error, PostError, ProtectionDomain, ReadDepths, Result,
+    Stag, Stage, completion::Ticket, completion_queue::Bell, lifecycle::Lifecycle, rdma_core,
 };
 
 /// Peers learn a region's address, so by default they learn only its place within a page.
@@ -19,22 +19,15 @@ const PAGE: u64 = 4096;
 #[derive(Debug)]
 pub(crate) enum Device {
     Software,
+    RdmaCore(&'static rdma_core::Device),
 }
 
 impl Device {
     pub(crate) fn domain(&self) -> Result<Domain> {
         match self {
             Self::Software => Ok(Domain::Software(rnic::Domain::default())),
+            Self::RdmaCore(device) => Ok(Domain::RdmaCore(device, device.domain()?)),
         }
-    }
-
-    pub(crate) fn completion_queue(&self, size: u32, bell: Arc<Bell>) -> Result<CompletionQueue> {
-        let observer = move |notice| bell.notify(notice);
-        Ok(match self {
-            Self::Software => {
-                CompletionQueue::Software(rnic::CompletionQueue::new(size, observer)?)
-            }
-        })
     }
 
     pub(crate) fn listen(
@@ -49,6 +42,10 @@ impl Device {
                 let observer = move |incoming| observer(Incoming::Software(incoming));
                 rnic::Listener::new(port, config, observer).map(Listener::Software)
             }
+            Self::RdmaCore(device) => {
+                let observer = move |incoming| observer(Incoming::RdmaCore(incoming));
+                rdma_core::Listener::new(device, address, config, observer).map(Listener::RdmaCore)
+            }
         }
     }
 }
@@ -56,6 +53,7 @@ impl Device {
 #[derive(Debug)]
 pub(crate) enum Domain {
     Software(rnic::Domain),
+    RdmaCore(&'static rdma_core::Device, Arc<rdma_core::Pd>),
 }
 
 /// Dropping it ends every access to the memory.
@@ -67,11 +65,18 @@ pub(crate) struct Registration {
     _handle: Box<dyn std::any::Any + Send + Sync>,
 }
 
+impl Registration {
+    pub(crate) fn new(keys: [Stag; 2], base: u64, handle: impl Send + Sync + 'static) -> Self {
+        Self { local_key: keys[0], remote_key: keys[1], base, _handle: Box::new(handle) }
+    }
+}
+
 /// What a queue pair is made of.
 pub(crate) struct Parts<'a> {
+    pub(crate) domain: &'a ProtectionDomain,
     pub(crate) sends: &'a CompletionQueue,
     pub(crate) receives: &'a CompletionQueue,
-    pub(crate) shared: Option<&'a SharedReceiveQueue>,
+    pub(crate) shared: Option<&'a rnic::SharedReceiveQueue<Ticket>>,
     pub(crate) capacity: rnic::Capacity,
     pub(crate) number: u32,
     pub(crate) lifecycle: Arc<Lifecycle>,
@@ -93,9 +98,10 @@ impl Domain {
                 let base = base.unwrap_or(start.addr() as u64 % PAGE);
                 // SAFETY: the caller's promise is the one needed.
                 let region = unsafe { rnic::Region::register(domain, start, len, base, access) }?;
-                let (local_key, remote_key) = (region.key(), region.key());
-                Ok(Registration { local_key, remote_key, base, _handle: Box::new(region) })
+                Ok(Registration::new([region.key(); 2], base, region))
             }
+            // SAFETY: likewise.
+            Self::RdmaCore(_, pd) => unsafe { pd.register(start, len, base, access) },
         }
     }
 
@@ -104,32 +110,29 @@ impl Domain {
         depth: u32,
         sges: u32,
         on_limit: impl Fn() + Send + Sync + 'static,
-    ) -> Result<SharedReceiveQueue> {
-        Ok(match self {
-            Self::Software(domain) => SharedReceiveQueue::Software(rnic::SharedReceiveQueue::new(
-                domain, depth, sges, on_limit,
-            )?),
-        })
+    ) -> Result<rnic::SharedReceiveQueue<Ticket>> {
+        match self {
+            Self::Software(it) => Ok(rnic::SharedReceiveQueue::new(it, depth, sges, on_limit)?),
+            Self::RdmaCore(..) => Err(Error::Unsupported("shared receive queues")),
+        }
     }
 
     pub(crate) fn queue_pair(&self, parts: Parts<'_>) -> Result<QueuePair> {
-        let Parts { sends, receives, shared, capacity, number, lifecycle } = parts;
-        match (self, sends, receives) {
-            (
-                Self::Software(domain),
-                CompletionQueue::Software(sends),
-                CompletionQueue::Software(receives),
-            ) => {
+        match self {
+            Self::Software(domain) => {
                 let options = rnic::QueuePairOptions {
                     domain: domain.clone(),
-                    send_queue: sends.clone(),
-                    receive_queue: receives.clone(),
-                    shared_receives: shared.map(|SharedReceiveQueue::Software(it)| it.clone()),
-                    capacity,
-                    number,
+                    send_queue: parts.sends.queue.clone(),
+                    receive_queue: parts.receives.queue.clone(),
+                    shared_receives: parts.shared.cloned(),
+                    capacity: parts.capacity,
+                    number: parts.number,
                 };
-                let observer = move |event: rnic::Event<'_>| report(&lifecycle, event);
+                let observer = move |event: rnic::Event<'_>| report(&parts.lifecycle, event);
                 Ok(QueuePair::Software(rnic::QueuePair::new(options, observer)?))
+            }
+            Self::RdmaCore(device, pd) => {
+                rdma_core::QueuePair::new(device, pd, parts).map(QueuePair::RdmaCore)
             }
         }
     }
@@ -150,61 +153,39 @@ fn report(lifecycle: &Lifecycle, event: rnic::Event<'_>) {
     }
 }
 
+/// Both back ends complete into the software RNIC's kind of queue.
 #[derive(Debug, Clone)]
-pub(crate) enum CompletionQueue {
-    Software(rnic::CompletionQueue<Ticket>),
+pub(crate) struct CompletionQueue {
+    pub(crate) queue: rnic::CompletionQueue<Ticket>,
+    pub(crate) members: Arc<rdma_core::Members>,
 }
 
 impl CompletionQueue {
+    pub(crate) fn new(capacity: u32, bell: Arc<Bell>) -> Result<Self> {
+        let queue = rnic::CompletionQueue::new(capacity, move |notice| bell.notify(notice))?;
+        Ok(Self { queue, members: Arc::default() })
+    }
+
     #[inline]
     pub(crate) fn poll(&self, max: usize, mut take: impl FnMut(Completion)) -> usize {
-        match self {
-            Self::Software(queue) => queue.poll(max, |completion| take(completion.into())),
+        if self.queue.is_empty() {
+            self.members.drive();
         }
-    }
-
-    pub(crate) fn arm(&self, wake: Wake) -> Result<()> {
-        match self {
-            Self::Software(queue) => queue.arm(wake),
-        }
-        Ok(())
-    }
-
-    pub(crate) fn resize(&self, capacity: u32) -> Result<()> {
-        match self {
-            Self::Software(queue) => Ok(queue.resize(capacity)?),
-        }
-    }
-}
-
-#[derive(Debug, Clone)]
-pub(crate) enum SharedReceiveQueue {
-    Software(rnic::SharedReceiveQueue<Ticket>),
-}
-
-impl SharedReceiveQueue {
-    pub(crate) fn post(&self, sges: &[Sge], ticket: Ticket) -> Result<(), PostError> {
-        match self {
-            Self::Software(queue) => Ok(queue.post(sges, ticket)?),
-        }
-    }
-
-    pub(crate) fn set_limit(&self, limit: u32) -> Result<()> {
-        match self {
-            Self::Software(queue) => Ok(queue.set_limit(limit)?),
-        }
+        self.queue.poll(max, |completion| take(completion.into()))
     }
 }
 
 #[derive(Debug)]
 pub(crate) enum QueuePair {
     Software(rnic::QueuePair<Ticket>),
+    RdmaCore(rdma_core::QueuePair),
 }
 
 impl QueuePair {
     pub(crate) fn connect(&self, peer: SocketAddr, config: &Config, data: &[u8]) -> Result<()> {
         match self {
             Self::Software(pair) => Ok(pair.connect(None, peer, config, data)?),
+            Self::RdmaCore(pair) => pair.connect(peer, config, data),
         }
     }
 
@@ -216,6 +197,7 @@ impl QueuePair {
     ) -> Result<()> {
         match self {
             Self::Software(pair) => Ok(pair.connect_on_stream(stream, config, data)?),
+            Self::RdmaCore(_) => Err(Error::Unsupported("starting on a TCP stream")),
         }
     }
 
@@ -227,6 +209,8 @@ impl QueuePair {
     ) -> Result<()> {
         match (self, incoming) {
             (Self::Software(pair), Incoming::Software(it)) => Ok(pair.accept(it, config, data)?),
+            (Self::RdmaCore(pair), Incoming::RdmaCore(it)) => pair.accept(it, config, data),
+            _ => Err(Error::invalid("the request came through another device")),
         }
     }
 
@@ -234,30 +218,35 @@ impl QueuePair {
     pub(crate) fn posting(&self) -> Posting<'_> {
         match self {
             Self::Software(pair) => Posting::Software(pair.posting()),
+            Self::RdmaCore(pair) => Posting::RdmaCore(pair.posting()),
         }
     }
 
     pub(crate) fn stage(&self) -> Stage {
         match self {
             Self::Software(pair) => pair.stage(),
+            Self::RdmaCore(pair) => pair.stage(),
         }
     }
 
     pub(crate) fn peer(&self) -> Option<SocketAddr> {
         match self {
             Self::Software(pair) => pair.addresses().map(|addresses| addresses.peer),
+            Self::RdmaCore(pair) => pair.peer(),
         }
     }
 
     pub(crate) fn disconnect(&self) {
         match self {
             Self::Software(pair) => pair.disconnect(),
+            Self::RdmaCore(pair) => pair.disconnect(),
         }
     }
 }
 
 pub(crate) enum Posting<'a> {
     Software(rnic::Posting<'a, Ticket>),
+    RdmaCore(rdma_core::Posting<'a>),
 }
 
 impl Posting<'_> {
@@ -265,6 +254,7 @@ impl Posting<'_> {
     pub(crate) fn send(&mut self, work: rnic::Work<'_, Ticket>) -> Result<(), PostError> {
         match self {
             Self::Software(posting) => Ok(posting.send(work)?),
+            Self::RdmaCore(posting) => posting.send(work),
         }
     }
 
@@ -272,6 +262,7 @@ impl Posting<'_> {
     pub(crate) fn receive(&mut self, sges: &[Sge], ticket: Ticket) -> Result<(), PostError> {
         match self {
             Self::Software(posting) => Ok(posting.receive(sges, ticket)?),
+            Self::RdmaCore(posting) => posting.receive(sges, ticket),
         }
     }
 }
@@ -279,12 +270,14 @@ impl Posting<'_> {
 #[derive(Debug)]
 pub(crate) enum Listener {
     Software(rnic::Listener),
+    RdmaCore(rdma_core::Listener),
 }
 
 impl Listener {
     pub(crate) fn address(&self) -> SocketAddr {
         match self {
             Self::Software(listener) => listener.address(),
+            Self::RdmaCore(listener) => listener.address,
         }
     }
 }
@@ -292,30 +285,35 @@ impl Listener {
 #[derive(Debug)]
 pub(crate) enum Incoming {
     Software(rnic::Incoming),
+    RdmaCore(rdma_core::Incoming),
 }
 
 impl Incoming {
     pub(crate) fn peer(&self) -> SocketAddr {
         match self {
             Self::Software(incoming) => incoming.addresses().peer,
+            Self::RdmaCore(incoming) => incoming.peer,
         }
     }
 
     pub(crate) fn private_data(&self) -> &[u8] {
         match self {
             Self::Software(incoming) => incoming.private_data(),
+            Self::RdmaCore(incoming) => &incoming.private_data,
         }
     }
 
     pub(crate) fn read_depths(&self) -> Option<ReadDepths> {
         match self {
             Self::Software(incoming) => incoming.read_depths(),
+            Self::RdmaCore(incoming) => incoming.read_depths,
         }
     }
 
     pub(crate) fn reject(&mut self, private_data: &[u8]) -> Result<()> {
         match self {
             Self::Software(incoming) => Ok(incoming.reject(private_data)?),
+            Self::RdmaCore(incoming) => incoming.reject(private_data),
         }
     }
 }

@@ -8,7 +8,7 @@ use std::{
 
 use iwarp_rnic::Notice;
 
-use crate::{Completion, Device, Event, Events, Result, Wake, backend, sync::Watched};
+use crate::{Completion, Event, Events, Result, Wake, backend, sync::Watched};
 
 /// How long a waiter polls before it sleeps: a few round trips, each cheaper than a wake-up.
 const SPIN: Duration = Duration::from_micros(50);
@@ -57,10 +57,10 @@ impl Bell {
 }
 
 impl CompletionQueue {
-    pub(crate) fn new(device: &Device, capacity: u32) -> Result<Self> {
+    pub(crate) fn new(capacity: u32) -> Result<Self> {
         let (channel, events) = (Events::new(), Events::new());
         let bell = Arc::new(Bell { rings: Watched::default(), channel, events });
-        Ok(Self { backend: device.backend().completion_queue(capacity, bell.clone())?, bell })
+        Ok(Self { backend: backend::CompletionQueue::new(capacity, bell.clone())?, bell })
     }
 
     /// Takes the oldest completion, if there is one. Polling also moves the data of the queue's
@@ -116,7 +116,8 @@ impl CompletionQueue {
     /// make it readable. Those that are already here do not, so poll once more before sleeping.
     pub fn arm(&self, wake: Wake) -> Result<()> {
         while self.bell.channel.try_next().is_some() {}
-        self.backend.arm(wake)
+        self.backend.queue.arm(wake);
+        Ok(())
     }
 
     /// The queue's completion channel, for `poll` or an event loop. Do not read it.
@@ -131,6 +132,6 @@ impl CompletionQueue {
 
     /// Changes its capacity, to no less than the completions that wait.
     pub fn resize(&self, capacity: u32) -> Result<()> {
-        self.backend.resize(capacity)
+        Ok(self.backend.queue.resize(capacity)?)
     }
 }

@@ -1,10 +1,12 @@
 //! Devices, and what each can do.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{env, net::SocketAddr, sync::Arc};
 
 use iwarp_rnic::limits;
 
-use crate::{CompletionQueue, Config, Error, Listener, ProtectionDomain, Result, RtrSet, backend};
+use crate::{
+    CompletionQueue, Config, Error, Listener, ProtectionDomain, Result, RtrSet, backend, rdma_core,
+};
 
 /// What a device can do, and how much.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -12,10 +14,10 @@ use crate::{CompletionQueue, Config, Error, Listener, ProtectionDomain, Result, 
 pub struct Capabilities {
     /// The ready-to-receive messages that can open a connection.
     pub rtr: RtrSet,
-    /// Whether a server's requests wait for the client's application, unless the client sends a
-    /// ready-to-receive message. [`ConnectionInfo`](crate::ConnectionInfo) tells for each
-    /// connection.
-    pub client_sends_first: bool,
+    /// Whether the device holds a server's requests until the client has sent something, as MPA
+    /// demands. If not (siw), they are held until a receive completes, or else for 250 ms. Only
+    /// `Config::rtr` set to a Send, on both ends, makes it certain there.
+    pub enforces_gate: bool,
     /// Whether CRCs, markers and the MPA revision follow the [`Config`], and are reported.
     pub wire_options: bool,
     /// Whether a message waits for a receive to be posted. If not, it ends the connection.
@@ -32,8 +34,8 @@ pub struct Capabilities {
     pub windows: bool,
     /// Shared receive queues.
     pub shared_receives: bool,
-    /// The resizing of completion queues, and survival of their overflow.
-    pub elastic_completion_queues: bool,
+    /// Regions with a chosen base address.
+    pub region_bases: bool,
     /// Bytes in a message.
     pub max_message: u32,
     /// Requests in a send or receive queue.
@@ -46,11 +48,13 @@ pub struct Capabilities {
     pub max_inline: u32,
     /// Reads and atomics outstanding in each direction.
     pub max_read_depth: u16,
+    /// Bytes of private data in a Request or Reply.
+    pub max_private_data: u16,
 }
 
 const SOFTWARE: Capabilities = Capabilities {
     rtr: RtrSet::ALL,
-    client_sends_first: false,
+    enforces_gate: true,
     wire_options: true,
     waits_for_receives: true,
     terminate_causes: true,
@@ -59,13 +63,14 @@ const SOFTWARE: Capabilities = Capabilities {
     atomics: true,
     windows: true,
     shared_receives: true,
-    elastic_completion_queues: true,
+    region_bases: true,
     max_message: limits::MESSAGE,
     max_queue_depth: limits::QUEUE_DEPTH,
     max_completions: limits::COMPLETIONS,
     max_sges: limits::SGES,
     max_inline: limits::INLINE,
     max_read_depth: limits::READ_DEPTH,
+    max_private_data: limits::PRIVATE_DATA,
 };
 
 /// An RDMA device. Clones are the same device.
@@ -92,19 +97,49 @@ impl Device {
         Self(Arc::new(Inner { name, capabilities: SOFTWARE, backend: backend::Device::Software }))
     }
 
-    /// Every device of this host, the software one first.
+    fn real(device: &'static rdma_core::Device) -> Self {
+        let (name, capabilities) = (device.name.clone(), device.capabilities.clone());
+        Self(Arc::new(Inner { name, capabilities, backend: backend::Device::RdmaCore(device) }))
+    }
+
+    /// Every device of this host, the software one first. Real ones are found through rdma-core,
+    /// if that is installed.
     pub fn list() -> Vec<Self> {
-        vec![Self::software()]
+        let real = rdma_core::devices().unwrap_or_default().iter();
+        let real = real.filter(|device| device.name != iwarp_rnic::DEVICE_NAME).map(Self::real);
+        [Self::software()].into_iter().chain(real).collect()
     }
 
     /// The device with this name.
     pub fn open(name: &str) -> Result<Self> {
+        if name == iwarp_rnic::DEVICE_NAME {
+            return Ok(Self::software());
+        }
+        let failure = |reason: String| Error::Device { name: name.into(), reason };
+        rdma_core::devices()
+            .map_err(|reason| failure(format!("{reason}; iwarp0 needs no library")))?;
         let devices = Self::list();
         devices.iter().find(|device| device.name() == name).cloned().ok_or_else(|| {
             let names: Vec<_> = devices.iter().map(Self::name).collect();
-            let reason = format!("there is none of that name; this host has {}", names.join(", "));
-            Error::Device { name: name.into(), reason }
+            failure(format!("there is none of that name; this host has {}", names.join(", ")))
         })
+    }
+
+    /// The default device for listening on `address`, or for reaching it: the one that
+    /// `IWARP_DEVICE` names, else a real iWARP device that serves it, else the software one.
+    /// Loopback and wildcard addresses get the software one.
+    pub fn for_address(address: SocketAddr) -> Result<Self> {
+        if let Some(name) = env::var("IWARP_DEVICE").ok().filter(|name| !name.is_empty()) {
+            return Self::open(&name);
+        }
+        let ip = address.ip().to_canonical();
+        let local =
+            (!ip.is_loopback() && !ip.is_unspecified()).then(|| iwarp_rnic::source_for(address));
+        let real = local.and_then(Result::ok).and_then(|local| {
+            let mut devices = rdma_core::devices().unwrap_or_default().iter();
+            devices.find(|it| it.is_iwarp && it.name != iwarp_rnic::DEVICE_NAME && it.serves(local))
+        });
+        Ok(real.map_or_else(Self::software, Self::real))
     }
 
     /// Its name.
@@ -129,7 +164,7 @@ impl Device {
 
     /// A new queue with room for `capacity` completions.
     pub fn completion_queue(&self, capacity: u32) -> Result<CompletionQueue> {
-        CompletionQueue::new(self, capacity)
+        CompletionQueue::new(capacity)
     }
 
     /// Listens for connections. Port 0 lets the system choose.

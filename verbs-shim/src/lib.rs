@@ -40,6 +40,7 @@ mod lifecycle;
 mod listener;
 mod memory;
 mod queue_pair;
+mod rdma_core;
 mod shared_receives;
 mod sync;
 mod work;

@@ -72,6 +72,7 @@ impl QueuePair {
         let number = NEXT_NUMBER.fetch_add(1, Ordering::Relaxed);
         let lifecycle = Arc::new(Lifecycle::new());
         let parts = backend::Parts {
+            domain,
             sends: &sends.backend,
             receives: &receives.backend,
             shared: shared.map(|shared| &shared.backend),

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use crate::{
     Buffers, Capacity, CompletionQueue, Event, Events, PostError, ProtectionDomain, QueuePair,
-    Result, backend, queue_pair::submit_receive,
+    Result, completion::Ticket, queue_pair::submit_receive,
 };
 
 /// Receives that any of its queue pairs may consume. Clones are the same queue.
@@ -23,7 +23,7 @@ use crate::{
 /// ```
 #[derive(Debug, Clone)]
 pub struct SharedReceiveQueue {
-    pub(crate) backend: backend::SharedReceiveQueue,
+    pub(crate) backend: iwarp_rnic::SharedReceiveQueue<Ticket>,
     events: Arc<Events>,
     domain: ProtectionDomain,
 }
@@ -49,12 +49,14 @@ impl SharedReceiveQueue {
 
     /// Adds a receive, whose completion bears `id`.
     pub fn post(&self, id: u64, buffers: impl Into<Buffers>) -> Result<(), PostError> {
-        submit_receive(&self.domain, id, buffers.into(), |sges, tag| self.backend.post(sges, tag))
+        submit_receive(&self.domain, id, buffers.into(), |sges, tag| {
+            Ok(self.backend.post(sges, tag)?)
+        })
     }
 
     /// Asks for one [`Event::ReceiveLimit`], when a message leaves fewer than `limit` receives.
     pub fn set_limit(&self, limit: u32) -> Result<()> {
-        self.backend.set_limit(limit)
+        Ok(self.backend.set_limit(limit)?)
     }
 
     /// Where that is reported.

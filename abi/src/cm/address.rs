@@ -2,13 +2,13 @@
 
 use std::{
     ffi::c_int,
-    io, mem,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6, UdpSocket},
+    mem,
+    net::{SocketAddr, SocketAddrV4, SocketAddrV6},
     ptr,
     sync::Arc,
 };
 
-use iwarp_rnic::Port;
+use iwarp_rnic::{Port, source_for};
 use iwarp_sys::*;
 use libc::{sockaddr, sockaddr_in, sockaddr_in6, sockaddr_storage};
 
@@ -64,18 +64,6 @@ fn to_c(address: SocketAddr) -> sockaddr_storage {
         }
         storage
     }
-}
-
-/// Port 0 of the address from which the kernel would reach `peer`. No packet is sent.
-pub(crate) fn source_for(peer: SocketAddr) -> io::Result<SocketAddr> {
-    let socket = match peer {
-        SocketAddr::V4(_) => UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)),
-        SocketAddr::V6(_) => UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)),
-    }?;
-    socket.connect(peer)?;
-    let mut source = socket.local_addr()?;
-    source.set_port(0);
-    Ok(source)
 }
 
 impl Id {

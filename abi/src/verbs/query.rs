@@ -186,9 +186,10 @@ pub(crate) unsafe extern "C" fn ibv_query_gid_type(
     index: c_uint,
     kind: *mut c_uint,
 ) -> c_int {
-    // SAFETY: see the module `verbs`.
     minus_one(|| {
-        check_entry(context, port, index as c_int).and_then(|()| unsafe { output(kind, 0) })
+        check_entry(context, port, index as c_int)?;
+        // SAFETY: see the module `verbs`.
+        unsafe { output(kind, 0) }
     })
 }
 

@@ -1,15 +1,13 @@
 //! A queue pair's requests, from their checks to their completions.
 
-use std::{collections::VecDeque, sync::Weak};
+use std::sync::Weak;
 
 use iwarp_rdmap::{Delivery, Outcome, Request};
 
 use super::{Capacity, Event, QueuePairOptions, batch::Loans};
 use crate::{
-    Access, Action, Addresses, Atomic, Completion, CompletionQueue, Domain, Error, Kind, Operation,
-    Payload, Refused, Sge, SharedReceiveQueue, Stag, Status, Work,
-    completion_queue::Sequence,
-    limits,
+    Access, Action, Addresses, Atomic, Completion, Domain, Error, Kind, Operation, Outlet, Payload,
+    Refused, Sge, SharedReceiveQueue, Stag, Status, Work, limits,
     memory::{List, PendingBind, Piece, Spares, StreamId, keys},
     receive_queue::{Place, Receive, ReceiveQueue, Waiter},
 };
@@ -29,24 +27,6 @@ pub(super) enum Local {
     Inline(Vec<u8>),
     Bind(Box<PendingBind>),
     Invalidate(Stag),
-}
-
-/// A completion queue, with this queue's completions in it that may not have been polled.
-pub(super) struct Outlet<T> {
-    pub(super) queue: CompletionQueue<T>,
-    unpolled: VecDeque<Sequence>,
-}
-
-impl<T> Outlet<T> {
-    fn new(queue: CompletionQueue<T>) -> Self {
-        Self { queue, unpolled: VecDeque::new() }
-    }
-
-    #[inline]
-    fn unpolled(&mut self) -> usize {
-        while self.unpolled.pop_front_if(|sequence| self.queue.was_polled(*sequence)).is_some() {}
-        self.unpolled.len()
-    }
 }
 
 pub(super) struct Queues<T> {
@@ -114,8 +94,8 @@ impl<T> Queues<T> {
     /// Forgets the last connection.
     pub(super) fn reset(&mut self) {
         self.stream = StreamId::new();
-        self.sends.unpolled.clear();
-        self.receives.unpolled.clear();
+        self.sends.forget();
+        self.receives.forget();
         (self.addresses, self.silent, self.overflowed) = (None, false, false);
     }
 
@@ -224,7 +204,7 @@ impl<T> Queues<T> {
             _ => Status::Flushed,
         };
         let len = if status == Status::Success { request.len } else { 0 };
-        self.push(Completion { len, ..self.completion(tag, kind, status) });
+        self.push(Completion { len, ..Completion::new(tag, kind, status, self.number) });
     }
 
     #[inline]
@@ -263,7 +243,7 @@ impl<T> Queues<T> {
             (spare, _) => self.own_receives.spares.extend(spare),
         }
         let Delivery { len, solicited, invalidated, immediate, .. } = delivery;
-        let completion = self.completion(tag, Kind::Receive, status);
+        let completion = Completion::new(tag, Kind::Receive, status, self.number);
         self.push(Completion { len, solicited, invalidated, immediate, ..completion });
     }
 
@@ -277,31 +257,16 @@ impl<T> Queues<T> {
     }
 
     #[inline]
-    fn completion(&self, tag: T, kind: Kind, status: Status) -> Completion<T> {
-        let (queue_pair, invalidated, immediate) = (self.number, None, None);
-        Completion {
-            tag,
-            kind,
-            status,
-            len: 0,
-            queue_pair,
-            solicited: false,
-            invalidated,
-            immediate,
-        }
-    }
-
-    #[inline]
     fn push(&mut self, completion: Completion<T>) {
         if self.silent {
             return;
         }
         let is_receive = completion.kind == Kind::Receive;
         let outlet = if is_receive { &mut self.receives } else { &mut self.sends };
-        let (sequence, had_room) = outlet.queue.push(completion);
-        self.overflowed |= !had_room;
-        if !is_receive || self.shared_receives.is_none() {
-            outlet.unpolled.push_back(sequence);
+        self.overflowed |= !outlet.push(completion, false);
+        // A shared receive takes up no slot here.
+        if is_receive && self.shared_receives.is_some() {
+            outlet.forget();
         }
     }
 }

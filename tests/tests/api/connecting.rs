@@ -125,10 +125,7 @@ fn established_precedes_the_first_receive() {
 fn the_server_may_send_first_and_nobody_sees_the_rtr() {
     let rtrs = [Rtr::Send, Rtr::Write, Rtr::Read].map(|rtr| config(|it| it.rtr = rtr.into()));
     for config in rtrs.into_iter().chain([config(|it| it.revision = Revision::One)]) {
-        let (client, server) = connected_with(&config);
-        if device().capabilities().client_sends_first {
-            ping(&client, &server);
-        }
+        let Some((client, server)) = connected_if_able(&config) else { continue };
         ping(&server, &client);
         ping(&client, &server);
         for side in [client, server] {

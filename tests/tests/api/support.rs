@@ -5,8 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use iwarp::{Access, Buffer, Completion, Config, ConnectRequest, Kind, Listener, Region, Work};
-use iwarp_tests::{Endpoint, PATIENCE, any_port, device};
+use iwarp::{Access, Buffer, Completion, Config, ConnectRequest, Error, Kind, Listener, Region, Work};
+use iwarp_tests::{Endpoint, PATIENCE, any_port, connected_with, device};
 
 pub const MIB: usize = 1 << 20;
 pub const READ_WRITE: Access = Access::REMOTE_READ.union(Access::REMOTE_WRITE);
@@ -16,6 +16,19 @@ pub fn config(change: impl FnOnce(&mut Config)) -> Config {
     let mut config = Config::default();
     change(&mut config);
     config
+}
+
+/// A connected pair, or none if the device declares that it lacks what `config` asks, and refuses.
+pub fn connected_if_able(config: &Config) -> Option<(Endpoint, Endpoint)> {
+    let (can, default) = (device().capabilities().clone(), Config::default());
+    let wire = |it: &Config| (it.crc, it.markers, it.revision);
+    let has_rtr = config.rtr.iter().any(|rtr| can.rtr.iter().any(|known| known == rtr));
+    if has_rtr && (can.wire_options || wire(config) == wire(&default)) {
+        return Some(connected_with(config));
+    }
+    let refused = Endpoint::default().pair.connect(listen().address(), config, &[]);
+    assert!(matches!(refused, Err(Error::Unsupported(_))), "{refused:?}");
+    None
 }
 
 pub fn listen() -> Listener {

@@ -10,7 +10,7 @@ use arrayvec::ArrayVec;
 use iwarp_rnic::{Sge, limits};
 
 use super::block::{Block, Open};
-use crate::{Buffer, Error, ProtectionDomain, Result};
+use crate::{Buffer, Error, ProtectionDomain, Region, Result};
 
 pub(crate) type Sges = ArrayVec<Sge, { limits::SGES as usize }>;
 
@@ -213,6 +213,29 @@ impl Buffers {
             sges.push(block.sge(range));
         }
         Ok(total)
+    }
+
+    /// Fills the sink of a Read from the start of `source`, which is at least as long.
+    pub(crate) fn fill_from(&mut self, source: &Region) {
+        const CHUNK: usize = 16 << 10;
+        let mut offset = 0;
+        let mut read = |bytes: &mut [u8]| {
+            source.read(offset, bytes).expect("the source is long enough");
+            offset += bytes.len();
+        };
+        for part in self.parts_mut() {
+            match part {
+                Part::Buffer(buffer) => read(buffer),
+                Part::Slice(Slice { memory: Shared::Open(open), range }) => {
+                    for start in range.clone().step_by(CHUNK) {
+                        let chunk = &mut [0; CHUNK][..CHUNK.min(range.end - start)];
+                        read(chunk);
+                        open.write(start, chunk).expect("a slice lies within its region");
+                    }
+                }
+                Part::Slice(_) => unreachable!("a frozen buffer is never a sink"),
+            }
+        }
     }
 
     /// Sets the lengths of the buffers to what a receive of `len` bytes has filled.

@@ -16,9 +16,9 @@ pub struct Window {
 impl Window {
     pub(crate) fn new(domain: &ProtectionDomain) -> Result<Self> {
         let backend = match domain.backend() {
-            backend::Domain::Software(domain) => Some(rnic::Window::new(domain)?),
+            backend::Domain::Software(domain) => rnic::Window::new(domain)?,
+            backend::Domain::RdmaCore(..) => return Err(Error::Unsupported("memory windows")),
         };
-        let backend = backend.ok_or(Error::Unsupported("memory windows"))?;
         Ok(Self { backend, bindings: AtomicU8::new(0), _domain: domain.clone() })
     }
 

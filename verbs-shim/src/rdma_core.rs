@@ -1,0 +1,17 @@
+//! The back end for real devices, through libibverbs and librdmacm.
+//!
+//! Each queue pair has a completion queue of its own on the device, in which every request is
+//! signaled. What arrives there is counted off the queue pair's own record of its requests, and
+//! only then passed on to the application's queues. That is how hidden requests stay hidden, how
+//! events and completions get their order, and how requests are flushed on a device that does not.
+
+mod device;
+mod ffi;
+mod listener;
+mod pump;
+mod queue_pair;
+
+pub(crate) use device::{Device, devices};
+pub(crate) use ffi::Pd;
+pub(crate) use listener::{Incoming, Listener};
+pub(crate) use queue_pair::{Members, Posting, QueuePair};

@@ -1,0 +1,51 @@
+//! Owned handles to rdma-core's objects. All of the back end's `unsafe` is below this module.
+#![allow(unsafe_code)]
+
+mod cm;
+mod library;
+mod verbs;
+
+use std::{ffi::c_int, io, ptr::NonNull};
+
+pub(crate) use self::verbs::Pd;
+pub(super) use self::{
+    cm::{CmEvent, CmId, EventChannel},
+    verbs::{Context, Cq, SendRequest},
+};
+
+/// A pointer to an object that rdma-core allows any thread to use.
+#[derive(Debug)]
+struct Handle<T>(NonNull<T>);
+
+// SAFETY: rdma-core's calls are thread-safe.
+unsafe impl<T> Send for Handle<T> {}
+// SAFETY: likewise.
+unsafe impl<T> Sync for Handle<T> {}
+
+impl<T> Handle<T> {
+    /// The result of a call that returns null and sets `errno`.
+    fn new(object: *mut T) -> io::Result<Self> {
+        NonNull::new(object).map(Self).ok_or_else(io::Error::last_os_error)
+    }
+
+    fn as_ptr(&self) -> *mut T {
+        self.0.as_ptr()
+    }
+
+    fn key(&self) -> Key {
+        Key(self.0.addr().get())
+    }
+}
+
+/// Tells an object from all others that exist at the same time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Key(usize);
+
+/// The result of a call that returns an error's number, or -1 and sets `errno`.
+fn check(returned: c_int) -> io::Result<()> {
+    match returned {
+        0 => Ok(()),
+        -1 => Err(io::Error::last_os_error()),
+        errno => Err(io::Error::from_raw_os_error(errno.abs())),
+    }
+}

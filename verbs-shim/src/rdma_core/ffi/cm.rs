@@ -1,0 +1,253 @@
+//! Identifiers, with their queue pairs, and their events.
+
+use std::{
+    ffi::c_int, io, net::SocketAddr, os::fd::BorrowedFd, ptr, slice, sync::Arc, time::Duration,
+};
+
+use iwarp_rnic::{Capacity, ReadDepths, Sge};
+use iwarp_sys::*;
+use socket2::{SockAddr, SockAddrStorage};
+
+use super::{
+    Cq, Handle, Key, Pd, SendRequest, check,
+    library::{Library, library},
+    verbs::explain,
+};
+
+/// A non-blocking channel that is never closed.
+#[derive(Debug)]
+pub(crate) struct EventChannel {
+    library: &'static Library,
+    handle: Handle<rdma_event_channel>,
+}
+
+/// A copy of an event.
+#[derive(Debug)]
+pub(crate) struct CmEvent {
+    pub(crate) kind: u32,
+    pub(crate) status: c_int,
+    pub(crate) private_data: Vec<u8>,
+    pub(crate) responder_resources: u8,
+    pub(crate) initiator_depth: u8,
+    /// The new identifier of a connection request.
+    pub(crate) requester: Option<CmId>,
+}
+
+impl EventChannel {
+    pub(crate) fn new() -> io::Result<Self> {
+        let library = library().map_err(io::Error::other)?;
+        // SAFETY: the call has no requirements.
+        let handle = Handle::new(unsafe { (library.rdma_create_event_channel)() })?;
+        let channel = Self { library, handle };
+        rustix::io::ioctl_fionbio(channel.descriptor(), true)?;
+        Ok(channel)
+    }
+
+    pub(crate) fn descriptor(&self) -> BorrowedFd<'_> {
+        // SAFETY: the channel stays open for ever.
+        unsafe { BorrowedFd::borrow_raw((*self.handle.as_ptr()).fd) }
+    }
+
+    pub(crate) fn create_id(&self) -> io::Result<CmId> {
+        let (mut id, channel) = (ptr::null_mut(), self.handle.as_ptr());
+        // SAFETY: the channel is open.
+        check(unsafe {
+            (self.library.rdma_create_id)(channel, &raw mut id, ptr::null_mut(), RDMA_PS_TCP)
+        })?;
+        Ok(CmId { library: self.library, handle: Handle::new(id)?, queues: None })
+    }
+
+    /// Takes an event. `find` is called while its identifier, or listener, cannot be destroyed.
+    pub(crate) fn next<T>(&self, find: impl FnOnce(Key) -> T) -> Option<(T, CmEvent)> {
+        let mut taken = ptr::null_mut();
+        // SAFETY: the event is read before its one acknowledgement. An event of the TCP port space
+        // holds connection parameters, whose data is null or as long as they say.
+        unsafe {
+            check((self.library.rdma_get_cm_event)(self.handle.as_ptr(), &raw mut taken)).ok()?;
+            let rdma_cm_event { id, listen_id, event: kind, status, param } = *taken;
+            let (is_request, terms) = (kind == RDMA_CM_EVENT_CONNECT_REQUEST, param.conn);
+            let found = find(Key(if is_request { listen_id } else { id }.addr()));
+            let data = ptr::NonNull::new(terms.private_data.cast_mut().cast::<u8>());
+            let data =
+                data.map(|it| slice::from_raw_parts(it.as_ptr(), terms.private_data_len.into()));
+            let requester = Handle::new(id).ok().filter(|_| is_request);
+            let event = CmEvent {
+                kind,
+                status,
+                private_data: data.unwrap_or_default().to_vec(),
+                responder_resources: terms.responder_resources,
+                initiator_depth: terms.initiator_depth,
+                requester: requester.map(|handle| CmId {
+                    library: self.library,
+                    handle,
+                    queues: None,
+                }),
+            };
+            (self.library.rdma_ack_cm_event)(taken);
+            Some((found, event))
+        }
+    }
+}
+
+/// An identifier. Once it is dropped, the device refers to no memory of its requests.
+#[derive(Debug)]
+pub(crate) struct CmId {
+    library: &'static Library,
+    handle: Handle<rdma_cm_id>,
+    /// What its queue pair, if it has one, depends on.
+    queues: Option<(Cq, Arc<Pd>)>,
+}
+
+fn milliseconds(time: Duration) -> c_int {
+    time.as_millis().try_into().unwrap_or(c_int::MAX)
+}
+
+fn data_len(data: &[u8]) -> io::Result<u8> {
+    data.len().try_into().map_err(|_| io::ErrorKind::InvalidInput.into())
+}
+
+fn address(storage: libc::sockaddr_storage) -> Option<SocketAddr> {
+    let mut copy = SockAddrStorage::zeroed();
+    // SAFETY: the storage is whole, and holds an address of the family that it names.
+    unsafe {
+        *copy.view_as() = storage;
+        SockAddr::new(copy, size_of_val(&storage) as _).as_socket()
+    }
+}
+
+// SAFETY, for each call below: the identifier exists, and the other arguments outlive the call.
+#[allow(clippy::undocumented_unsafe_blocks)]
+impl CmId {
+    pub(crate) fn key(&self) -> Key {
+        self.handle.key()
+    }
+
+    /// The context of the device that it is bound to, if any.
+    pub(crate) fn device(&self) -> Key {
+        Key(unsafe { (*self.handle.as_ptr()).verbs }.addr())
+    }
+
+    pub(crate) fn local(&self) -> Option<SocketAddr> {
+        address(unsafe { (*self.handle.as_ptr()).route.addr.src_storage })
+    }
+
+    pub(crate) fn peer(&self) -> Option<SocketAddr> {
+        address(unsafe { (*self.handle.as_ptr()).route.addr.dst_storage })
+    }
+
+    pub(crate) fn bind(&self, local: SocketAddr) -> io::Result<()> {
+        let local = SockAddr::from(local);
+        check(unsafe { (self.library.rdma_bind_addr)(self.handle.as_ptr(), local.as_ptr().cast()) })
+    }
+
+    pub(crate) fn listen(&self, backlog: usize) -> io::Result<()> {
+        let backlog = backlog.try_into().unwrap_or(c_int::MAX);
+        check(unsafe { (self.library.rdma_listen)(self.handle.as_ptr(), backlog) })
+    }
+
+    pub(crate) fn resolve_address(&self, peer: SocketAddr, timeout: Duration) -> io::Result<()> {
+        let (peer, resolve) = (SockAddr::from(peer), self.library.rdma_resolve_addr);
+        check(unsafe {
+            resolve(self.handle.as_ptr(), ptr::null(), peer.as_ptr().cast(), milliseconds(timeout))
+        })
+    }
+
+    pub(crate) fn resolve_route(&self, timeout: Duration) -> io::Result<()> {
+        check(unsafe {
+            (self.library.rdma_resolve_route)(self.handle.as_ptr(), milliseconds(timeout))
+        })
+    }
+
+    /// Returns the key of the queue pair.
+    pub(crate) fn create_qp(&mut self, pd: &Arc<Pd>, cq: Cq, size: Capacity) -> io::Result<Key> {
+        let mut attributes = ibv_qp_init_attr {
+            send_cq: cq.handle.as_ptr(),
+            recv_cq: cq.handle.as_ptr(),
+            cap: ibv_qp_cap {
+                max_send_wr: size.sends,
+                max_recv_wr: size.receives,
+                max_send_sge: size.send_sges,
+                max_recv_sge: size.receive_sges,
+                max_inline_data: 0,
+            },
+            qp_type: IBV_QPT_RC,
+            ..Default::default()
+        };
+        let (id, create) = (self.handle.as_ptr(), self.library.rdma_create_qp);
+        check(unsafe { create(id, pd.handle.as_ptr(), &raw mut attributes) })
+            .map_err(|error| explain("create a queue pair", error))?;
+        self.queues = Some((cq, pd.clone()));
+        Ok(Key(unsafe { (*id).qp }.addr()))
+    }
+
+    pub(crate) fn cq(&self) -> Option<&Cq> {
+        self.queues.as_ref().map(|(cq, _)| cq)
+    }
+
+    fn qp(&self) -> io::Result<(*mut ibv_qp, &ibv_context_ops)> {
+        let cq = self.cq().ok_or(io::ErrorKind::NotConnected)?;
+        Ok((unsafe { (*self.handle.as_ptr()).qp }, cq.operations()))
+    }
+
+    /// Connects, or accepts.
+    pub(crate) fn start(&self, accepts: bool, depths: ReadDepths, data: &[u8]) -> io::Result<()> {
+        /// For the transports that retry: for ever.
+        const RETRIES: u8 = 7;
+        let terms = rdma_conn_param {
+            private_data: if data.is_empty() { ptr::null() } else { data.as_ptr().cast() },
+            private_data_len: data_len(data)?,
+            responder_resources: depths.ird as u8,
+            initiator_depth: depths.ord as u8,
+            retry_count: RETRIES,
+            rnr_retry_count: RETRIES,
+            ..Default::default()
+        };
+        let start = if accepts { self.library.rdma_accept } else { self.library.rdma_connect };
+        check(unsafe { start(self.handle.as_ptr(), &raw const terms) })
+    }
+
+    pub(crate) fn reject(&self, data: &[u8]) -> io::Result<()> {
+        let (id, len) = (self.handle.as_ptr(), data_len(data)?);
+        check(unsafe { (self.library.rdma_reject)(id, data.as_ptr().cast(), len) })
+    }
+
+    pub(crate) fn disconnect(&self) -> io::Result<()> {
+        check(unsafe { (self.library.rdma_disconnect)(self.handle.as_ptr()) })
+    }
+
+    /// Stops the queue pair, so that its completion queue holds all that it ever will.
+    pub(crate) fn halt(&self) -> io::Result<()> {
+        let mut attributes = ibv_qp_attr { qp_state: IBV_QPS_ERR, ..Default::default() };
+        check(unsafe {
+            (self.library.ibv_modify_qp)(self.qp()?.0, &raw mut attributes, IBV_QP_STATE)
+        })
+    }
+
+    /// The caller keeps the memory until the request has completed, or this is dropped.
+    pub(crate) fn post_send(&self, request: SendRequest<'_>) -> io::Result<()> {
+        let ((qp, operations), mut request) = (self.qp()?, request.to_c()?);
+        let post = operations.post_send.ok_or(io::ErrorKind::Unsupported)?;
+        check(unsafe { post(qp, &raw mut request, &mut ptr::null_mut()) })
+    }
+
+    /// Likewise.
+    pub(crate) fn post_receive(&self, wr_id: u64, sges: &[Sge]) -> io::Result<()> {
+        let (sg_list, num_sge) = (sges.as_ptr().cast_mut().cast(), sges.len() as _);
+        let mut request = ibv_recv_wr { wr_id, sg_list, num_sge, next: ptr::null_mut() };
+        let (qp, operations) = self.qp()?;
+        let post = operations.post_recv.ok_or(io::ErrorKind::Unsupported)?;
+        check(unsafe { post(qp, &raw mut request, &mut ptr::null_mut()) })
+    }
+}
+
+impl Drop for CmId {
+    fn drop(&mut self) {
+        // SAFETY: it is not used again, and the queues go only after the queue pair.
+        unsafe {
+            if self.queues.is_some() {
+                (self.library.rdma_destroy_qp)(self.handle.as_ptr());
+            }
+            (self.library.rdma_destroy_id)(self.handle.as_ptr());
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Listening through rdma_cm.
+
+use std::{
+    fmt, io,
+    net::SocketAddr,
+    sync::{Arc, Weak},
+};
+
+use super::{
+    Device,
+    ffi::{CmEvent, CmId},
+    pump::{Handler, Happening, Pump, Subscription},
+};
+use crate::{Config, Error, ReadDepths, Result};
+
+#[derive(Debug)]
+pub(crate) struct Listener {
+    _subscription: Subscription,
+    _id: CmId,
+    _greeter: Arc<Greeter>,
+    pub(crate) address: SocketAddr,
+}
+
+struct Greeter {
+    device: &'static Device,
+    observer: Box<dyn Fn(Incoming) + Send + Sync>,
+}
+
+impl Listener {
+    pub(crate) fn new(
+        device: &'static Device,
+        address: SocketAddr,
+        config: &Config,
+        observer: impl Fn(Incoming) + Send + Sync + 'static,
+    ) -> io::Result<Self> {
+        let pump = Pump::get()?;
+        let id = pump.channel.create_id()?;
+        if !address.ip().is_unspecified() && !device.serves(address) {
+            let why = format!("the device {} does not serve that address", device.name);
+            return Err(io::Error::new(io::ErrorKind::AddrNotAvailable, why));
+        }
+        id.bind(address)?;
+        let greeter = Arc::new(Greeter { device, observer: Box::new(observer) });
+        let handler: Weak<Greeter> = Arc::downgrade(&greeter);
+        let subscription = pump.subscribe(id.key(), handler);
+        id.listen(config.backlog)?;
+        let address = id.local().unwrap_or(address);
+        Ok(Self { _subscription: subscription, _id: id, _greeter: greeter, address })
+    }
+}
+
+impl Handler for Greeter {
+    fn handle(&self, happening: Happening) {
+        let Happening::Connection(event) = happening else { return };
+        let CmEvent { requester: Some(id), private_data, .. } = event else { return };
+        let Some(peer) = id.peer() else { return };
+        // Linux's iWARP connection manager hands on the peer's two depths under each other's names.
+        let (ird, ord) = match self.device.is_iwarp {
+            true => (event.responder_resources.into(), event.initiator_depth.into()),
+            false => (event.initiator_depth.into(), event.responder_resources.into()),
+        };
+        // siw reports zeros for revision 1, which states none.
+        let read_depths = ((ird, ord) != (0, 0)).then_some(ReadDepths { ird, ord });
+        // A wildcard listener hears from every device.
+        let is_ours = id.device() == self.device.context.key();
+        let incoming =
+            Incoming { id: Some(id), device: self.device, peer, private_data, read_depths };
+        if is_ours {
+            (self.observer)(incoming);
+        }
+    }
+}
+
+impl fmt::Debug for Greeter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Greeter").finish_non_exhaustive()
+    }
+}
+
+/// A connection request. Dropping it undecided rejects it.
+#[derive(Debug)]
+pub(crate) struct Incoming {
+    id: Option<CmId>,
+    pub(super) device: &'static Device,
+    pub(crate) peer: SocketAddr,
+    pub(crate) private_data: Vec<u8>,
+    pub(crate) read_depths: Option<ReadDepths>,
+}
+
+impl Incoming {
+    /// Takes the identifier for an answer that carries `private_data`.
+    pub(super) fn decide(&mut self, private_data: &[u8]) -> Result<CmId> {
+        self.device.check_private_data(private_data)?;
+        self.id.take().ok_or_else(|| Error::invalid("the request is already accepted or rejected"))
+    }
+
+    pub(crate) fn reject(&mut self, private_data: &[u8]) -> Result<()> {
+        Ok(self.decide(private_data)?.reject(private_data)?)
+    }
+}
+
+impl Drop for Incoming {
+    fn drop(&mut self) {
+        let _ = self.id.take().map(|id| id.reject(&[]));
+    }
+}
+
+impl Device {
+    pub(super) fn check_private_data(&self, data: &[u8]) -> Result<()> {
+        let limit = self.capabilities.max_private_data.into();
+        Error::check_limit("the length of the private data", data.len() as u64, limit)
+    }
+}

@@ -1,0 +1,165 @@
+//! Queue pairs on a real device.
+
+mod connection;
+mod requests;
+
+use std::{
+    fmt,
+    net::SocketAddr,
+    sync::{
+        Arc, Mutex, MutexGuard, Weak,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
+
+use iwarp_rnic::{self as rnic, Sge};
+
+pub(super) use self::connection::HIDDEN_SENDS;
+use self::{connection::Connection, requests::Requests};
+use super::{
+    Device, Incoming, Pd,
+    pump::{Handler, Happening},
+};
+use crate::{
+    Config, Error, PostError, Result, Stage, backend::Parts, completion::Ticket, sync::lock,
+};
+
+pub(crate) struct QueuePair {
+    shared: Arc<Shared>,
+    memberships: [Arc<Members>; 2],
+}
+
+struct Shared(Mutex<Connection>);
+
+impl Handler for Shared {
+    fn handle(&self, happening: Happening) {
+        lock(&self.0).handle(happening);
+    }
+}
+
+impl QueuePair {
+    pub(crate) fn new(device: &'static Device, pd: &Arc<Pd>, parts: Parts<'_>) -> Result<Self> {
+        let requests = Requests::new(&parts)?;
+        let shared = Arc::new_cyclic(|itself: &Weak<Shared>| {
+            let connection =
+                Connection::new(device, pd.clone(), requests, parts.lifecycle, itself.clone());
+            Shared(Mutex::new(connection))
+        });
+        let memberships = [parts.sends, parts.receives].map(|queue| queue.members.clone());
+        memberships.iter().for_each(|members| members.join(&shared));
+        Ok(Self { shared, memberships })
+    }
+
+    fn idle(&self) -> Result<MutexGuard<'_, Connection>> {
+        let connection = lock(&self.shared.0);
+        match connection.stage {
+            Stage::Idle => Ok(connection),
+            _ => Err(Error::invalid("the queue pair has already been connected or closed")),
+        }
+    }
+
+    pub(crate) fn connect(&self, peer: SocketAddr, config: &Config, data: &[u8]) -> Result<()> {
+        self.idle()?.connect(peer, config, data)
+    }
+
+    pub(crate) fn accept(
+        &self,
+        incoming: &mut Incoming,
+        config: &Config,
+        data: &[u8],
+    ) -> Result<()> {
+        self.idle()?.accept(incoming, config, data)
+    }
+
+    pub(crate) fn posting(&self) -> Posting<'_> {
+        Posting(lock(&self.shared.0))
+    }
+
+    pub(crate) fn stage(&self) -> Stage {
+        lock(&self.shared.0).stage
+    }
+
+    pub(crate) fn peer(&self) -> Option<SocketAddr> {
+        lock(&self.shared.0).peer
+    }
+
+    pub(crate) fn disconnect(&self) {
+        lock(&self.shared.0).disconnect();
+    }
+}
+
+impl Drop for QueuePair {
+    fn drop(&mut self) {
+        self.memberships.iter().for_each(|members| members.leave(&self.shared));
+        lock(&self.shared.0).close_silently();
+    }
+}
+
+impl fmt::Debug for QueuePair {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("QueuePair").finish_non_exhaustive()
+    }
+}
+
+/// A batch of posts, which go to the device when it is dropped.
+pub(crate) struct Posting<'a>(MutexGuard<'a, Connection>);
+
+impl Posting<'_> {
+    pub(crate) fn send(&mut self, work: rnic::Work<'_, Ticket>) -> Result<(), PostError> {
+        self.0.requests.add_send(work)
+    }
+
+    pub(crate) fn receive(&mut self, sges: &[Sge], ticket: Ticket) -> Result<(), PostError> {
+        self.0.requests.add_receive(sges, ticket)
+    }
+}
+
+impl Drop for Posting<'_> {
+    fn drop(&mut self) {
+        self.0.advance();
+    }
+}
+
+/// The queue pairs of real devices that complete into one queue.
+#[derive(Debug, Default)]
+pub(crate) struct Members {
+    /// So that a queue without any pays for no lock.
+    count: AtomicUsize,
+    pairs: Mutex<Vec<Weak<Shared>>>,
+}
+
+impl Members {
+    /// Beyond this, asking each costs more than waiting for the device's interrupt.
+    const MAX_POLLED: usize = 8;
+
+    fn join(&self, shared: &Arc<Shared>) {
+        let mut pairs = lock(&self.pairs);
+        if pairs.last().is_none_or(|last| last.as_ptr() != Arc::as_ptr(shared)) {
+            pairs.push(Arc::downgrade(shared));
+        }
+        self.count.store(pairs.len(), Ordering::Relaxed);
+    }
+
+    fn leave(&self, shared: &Arc<Shared>) {
+        let mut pairs = lock(&self.pairs);
+        pairs.retain(|pair| pair.as_ptr() != Arc::as_ptr(shared));
+        self.count.store(pairs.len(), Ordering::Relaxed);
+    }
+
+    /// Fetches their completions in the caller's thread.
+    #[inline]
+    pub(crate) fn drive(&self) {
+        if (1..=Self::MAX_POLLED).contains(&self.count.load(Ordering::Relaxed)) {
+            self.drive_each();
+        }
+    }
+
+    fn drive_each(&self) {
+        let Ok(pairs) = self.pairs.try_lock() else { return };
+        for pair in pairs.iter().filter_map(Weak::upgrade) {
+            if let Ok(mut connection) = pair.0.try_lock() {
+                connection.advance();
+            }
+        }
+    }
+}

@@ -1,0 +1,334 @@
+//! The record of a queue pair's requests, from their checks to their completions.
+
+use std::{collections::VecDeque, io};
+
+use iwarp_rnic::{self as rnic, Action, Capacity, Operation, Outlet, Payload, Sge};
+use iwarp_sys::*;
+
+use crate::{
+    Access, Buffers, Cause, Error, Kind, Pool, PostError, ProtectionDomain, Region, Result, Status,
+    backend::Parts,
+    completion::Ticket,
+    memory::{Sges, Use},
+    rdma_core::ffi::{CmId, SendRequest},
+};
+
+/// The `wr_id` of every send and of every receive: each queue completes in order.
+const SEND: u64 = 0;
+const RECEIVE: u64 = 1;
+/// The most memory that is kept for later Reads.
+const SPARE_BYTES: usize = 16 << 20;
+
+#[derive(Debug)]
+struct Request {
+    /// None if the application does not know of it.
+    ticket: Option<Ticket>,
+    /// None for a receive.
+    operation: Option<Operation>,
+    sges: Sges,
+    len: u32,
+    signaled: bool,
+    fence: bool,
+    /// A copy of inline data, since devices differ in how much they take.
+    _inline: Buffers,
+    /// An iWARP device needs the sink of a Read open to the peer, which a buffer must never be.
+    sink: Option<Region>,
+    /// How it ends, if the connection does first.
+    fate: Status,
+}
+
+impl Request {
+    fn new(ticket: Option<Ticket>, operation: Option<Operation>) -> Self {
+        let (sges, _inline, fate) = (Sges::new(), Buffers::default(), Status::Flushed);
+        Self {
+            ticket,
+            operation,
+            sges,
+            len: 0,
+            signaled: true,
+            fence: false,
+            _inline,
+            sink: None,
+            fate,
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Queue {
+    requests: VecDeque<Request>,
+    /// How many of the first are with the device, and how many of those it has failed.
+    submitted: usize,
+    failed: usize,
+    hidden: usize,
+    depth: usize,
+    outlet: Outlet<Ticket>,
+}
+
+impl Queue {
+    fn new(depth: u32, outlet: Outlet<Ticket>) -> Self {
+        Self {
+            requests: VecDeque::new(),
+            submitted: 0,
+            failed: 0,
+            hidden: 0,
+            depth: depth as usize,
+            outlet,
+        }
+    }
+
+    fn check_room(&mut self) -> Result<()> {
+        let used = self.requests.len() - self.hidden + self.outlet.unpolled();
+        if used < self.depth { Ok(()) } else { Err(Error::QueueFull) }
+    }
+
+    /// Puts a hidden request before all that the device has yet to see.
+    fn hide(&mut self, operation: Option<Operation>) {
+        self.requests.insert(self.submitted, Request::new(None, operation));
+        self.hidden += 1;
+    }
+
+    fn submit(&mut self, post: impl Fn(&Request) -> io::Result<()>) -> io::Result<()> {
+        for request in self.requests.range(self.submitted..) {
+            post(request)?;
+            self.submitted += 1;
+        }
+        Ok(())
+    }
+}
+
+/// What a completion from the device means for the connection.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Progress {
+    Sent,
+    /// Something has arrived from the peer.
+    Heard,
+    Failed(Status),
+}
+
+#[derive(Debug)]
+pub(super) struct Requests {
+    sends: Queue,
+    receives: Queue,
+    pub(super) capacity: Capacity,
+    number: u32,
+    domain: ProtectionDomain,
+    inline: Pool,
+    spare_sinks: Vec<Region>,
+    pub(super) overflowed: bool,
+}
+
+impl Requests {
+    pub(super) fn new(parts: &Parts<'_>) -> Result<Self> {
+        let (capacity, can) = (parts.capacity, parts.domain.device().capabilities());
+        for (what, asked, limit) in [
+            ("the depth of the send queue", capacity.sends, can.max_queue_depth),
+            ("the depth of the receive queue", capacity.receives, can.max_queue_depth),
+            ("the number of scatter/gather entries", capacity.send_sges, can.max_sges),
+            ("the length of inline data", capacity.inline, can.max_inline),
+        ] {
+            Error::check_limit(what, asked.into(), limit.into())?;
+        }
+        Ok(Self {
+            sends: Queue::new(capacity.sends, Outlet::new(parts.sends.queue.clone())),
+            receives: Queue::new(capacity.receives, Outlet::new(parts.receives.queue.clone())),
+            capacity,
+            number: parts.number,
+            domain: parts.domain.clone(),
+            inline: parts.domain.pool(capacity.sends as usize, capacity.inline as usize)?,
+            spare_sinks: Vec::new(),
+            overflowed: false,
+        })
+    }
+
+    pub(super) fn add_send(&mut self, work: rnic::Work<'_, Ticket>) -> Result<(), PostError> {
+        let rnic::Work { action, signaled, fence, tag } = work;
+        match self.sends.check_room().and_then(|()| self.prepare(action)) {
+            Ok(request) => {
+                self.sends.requests.push_back(Request {
+                    ticket: Some(tag),
+                    signaled,
+                    fence,
+                    ..request
+                });
+                Ok(())
+            }
+            Err(error) => Err(PostError { error, buffers: tag.buffers }),
+        }
+    }
+
+    fn prepare(&mut self, action: Action<'_>) -> Result<Request> {
+        let (operation, payload) = match action {
+            Action::Transfer(Operation::Immediate { .. }, _) => {
+                return Err(Error::Unsupported("Immediate Data"));
+            }
+            Action::Transfer(Operation::Atomic(..), _) => {
+                return Err(Error::Unsupported("atomics"));
+            }
+            Action::Transfer(operation, payload) => (operation, payload),
+            _ => return Err(Error::Unsupported("memory windows or the invalidation of keys")),
+        };
+        let mut request = Request::new(None, Some(operation));
+        match payload {
+            Payload::Registered(sges) => self.list(sges, &mut request)?,
+            Payload::Inline(slices) => {
+                let bytes = slices.first().map_or(&[][..], |slice| slice);
+                Error::check_limit(
+                    "the length of inline data",
+                    bytes.len() as u64,
+                    self.capacity.inline.into(),
+                )?;
+                let mut copy = self.inline.take().ok_or(Error::QueueFull)?;
+                copy.set(bytes)?;
+                request._inline = copy.into();
+                let mut sges = Sges::new();
+                request._inline.describe(&self.domain, Use::Source, &mut sges)?;
+                self.list(&sges, &mut request)?;
+            }
+        }
+        if let Operation::Read(_) = operation {
+            let sink = self.sink(request.len as usize)?;
+            request.sges = Sges::from_iter([Sge { len: request.len, ..sink.slice(..)?.origin() }]);
+            request.sink = Some(sink);
+        }
+        Ok(request)
+    }
+
+    fn list(&self, sges: &[Sge], request: &mut Request) -> Result<()> {
+        let (count, len) = (sges.len() as u64, sges.iter().map(|sge| u64::from(sge.len)).sum());
+        let longest = self.domain.device().capabilities().max_message;
+        Error::check_limit(
+            "the number of scatter/gather entries",
+            count,
+            self.capacity.send_sges.into(),
+        )?;
+        Error::check_limit("the length of the message", len, longest.into())?;
+        // Some devices read an entry of no bytes as one of 2 GiB.
+        request.sges = sges.iter().copied().filter(|sge| sge.len > 0).collect();
+        request.len = len as u32;
+        Ok(())
+    }
+
+    fn sink(&mut self, len: usize) -> Result<Region> {
+        match self.spare_sinks.iter().position(|spare| spare.len() >= len) {
+            Some(at) => Ok(self.spare_sinks.swap_remove(at)),
+            None => self.domain.region(len.max(1), Access::REMOTE_WRITE),
+        }
+    }
+
+    pub(super) fn add_receive(&mut self, sges: &[Sge], ticket: Ticket) -> Result<(), PostError> {
+        let mut request = Request::new(None, None);
+        if let Err(error) = self.receives.check_room().and_then(|()| self.list(sges, &mut request))
+        {
+            return Err(PostError { error, buffers: ticket.buffers });
+        }
+        self.receives.requests.push_back(Request { ticket: Some(ticket), ..request });
+        Ok(())
+    }
+
+    pub(super) fn hide_send(&mut self, operation: Operation) {
+        self.sends.hide(Some(operation));
+    }
+
+    pub(super) fn hide_receive(&mut self) {
+        self.receives.hide(None);
+    }
+
+    pub(super) fn has_sends(&self) -> bool {
+        !self.sends.requests.is_empty()
+    }
+
+    pub(super) fn submit_sends(&mut self, id: &CmId) -> io::Result<()> {
+        self.sends.submit(|Request { operation, sges, fence, .. }| {
+            let operation = operation.ok_or(io::ErrorKind::InvalidInput)?;
+            id.post_send(SendRequest { id: SEND, operation, sges, fence: *fence })
+        })
+    }
+
+    pub(super) fn submit_receives(&mut self, id: &CmId) -> io::Result<()> {
+        self.receives.submit(|request| id.post_receive(RECEIVE, &request.sges))
+    }
+
+    /// Whether the device has reported on all that it was given.
+    pub(super) fn is_drained(&self) -> bool {
+        [&self.sends, &self.receives].iter().all(|queue| queue.failed == queue.submitted)
+    }
+
+    /// Counts off the oldest request of its queue. One that failed keeps its memory until the
+    /// [flush](Self::flush), since the device may not be done with it.
+    pub(super) fn count_off(&mut self, done: &ibv_wc) -> Progress {
+        let queue = if done.wr_id == SEND { &mut self.sends } else { &mut self.receives };
+        let status = status(done.status);
+        if status != Status::Success || queue.failed > 0 || queue.submitted == 0 {
+            let status = if status == Status::Success { Status::Flushed } else { status };
+            if queue.failed < queue.submitted {
+                queue.requests[queue.failed].fate = status;
+                queue.failed += 1;
+            }
+            return Progress::Failed(status);
+        }
+        queue.submitted -= 1;
+        let Some(mut request) = queue.requests.pop_front() else { return Progress::Sent };
+        let was_answered = request.operation.is_none_or(|operation| operation.has_response());
+        if request.operation.is_none() {
+            request.len = done.byte_len;
+        }
+        if let (Some(sink), Some(ticket)) = (request.sink.take(), &mut request.ticket) {
+            ticket.buffers.fill_from(&sink);
+            if self.spare_sinks.iter().chain([&sink]).map(Region::len).sum::<usize>() <= SPARE_BYTES
+            {
+                self.spare_sinks.push(sink);
+            }
+        }
+        self.finish(request, Status::Success);
+        if was_answered { Progress::Heard } else { Progress::Sent }
+    }
+
+    /// Fails every request. The device must be done with them.
+    pub(super) fn flush(&mut self) {
+        while let Some(request) =
+            self.sends.requests.pop_front().or_else(|| self.receives.requests.pop_front())
+        {
+            let fate = request.fate;
+            self.finish(request, fate);
+        }
+        for queue in [&mut self.sends, &mut self.receives] {
+            (queue.submitted, queue.failed) = (0, 0);
+        }
+    }
+
+    /// Drops every request. The device must be done with them.
+    pub(super) fn discard(&mut self) {
+        self.sends.requests.clear();
+        self.receives.requests.clear();
+    }
+
+    fn finish(&mut self, request: Request, status: Status) {
+        let (queue, kind) = match request.operation {
+            None => (&mut self.receives, Kind::Receive),
+            Some(Operation::Write(_)) => (&mut self.sends, Kind::Write),
+            Some(Operation::Read(_)) => (&mut self.sends, Kind::Read),
+            Some(_) => (&mut self.sends, Kind::Send),
+        };
+        let Some(ticket) = request.ticket else { return queue.hidden -= 1 };
+        if request.signaled || status != Status::Success {
+            let mut completion = rnic::Completion::new(ticket, kind, status, self.number);
+            completion.len = if status == Status::Success { request.len } else { 0 };
+            // Verbs does not say which messages are solicited, so each may be.
+            self.overflowed |= !queue.outlet.push(completion, kind == Kind::Receive);
+        }
+    }
+}
+
+fn status(status: u32) -> Status {
+    match status {
+        IBV_WC_SUCCESS => Status::Success,
+        IBV_WC_WR_FLUSH_ERR | IBV_WC_RETRY_EXC_ERR => Status::Flushed,
+        IBV_WC_LOC_LEN_ERR => Status::TooLong,
+        IBV_WC_REM_ACCESS_ERR => Status::Refused(Cause::UNSPECIFIED_PROTECTION),
+        IBV_WC_REM_INV_REQ_ERR | IBV_WC_REM_OP_ERR | IBV_WC_RNR_RETRY_EXC_ERR => {
+            Status::Refused(Cause::UNSPECIFIED_OPERATION)
+        }
+        _ => Status::LocalFailure,
+    }
+}
