@@ -20,6 +20,7 @@ use crate::{options::Wire, output};
 
 /// AddressSanitizer would abort a program in which any library is loaded before its own.
 const ALLOW_PRELOAD: &str = "verify_asan_link_order=0";
+const PCAP: &str = "IWARP_PCAP";
 
 #[derive(Debug, Args)]
 pub struct Options {
@@ -39,10 +40,16 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<()> {
     ensure!(!LIBRARIES.is_empty(), "`iwarp run` needs a build for glibc on x86-64 or AArch64");
     // A wrong value is better reported now than from inside the program.
-    options.wire.config()?;
+    let config = options.wire.config()?;
+    iwarp::settings::prepare_pcap(&config)?;
     let folder = folder::unpack(options.lib_dir.as_deref())?;
     let mut variables = loader_variables(&folder);
     variables.extend(options.wire.variables().map(|(name, value)| (name, value.into())));
+    // Its path is absolute by now, so that processes in any directory share the file.
+    if let Some(path) = &config.pcap {
+        variables.retain(|(name, _)| name != PCAP);
+        variables.push((PCAP.into(), path.as_os_str().into()));
+    }
 
     let Some((name, arguments)) = options.command.split_first() else {
         return print(&variables).context("cannot write the variables");

@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{path::Path, sync::Arc, time::Duration};
 
 use crate::{ReadDepths, Revision, RtrSet};
 
@@ -69,6 +69,10 @@ pub struct Config {
     pub backlog: usize,
     /// How long each wait may last.
     pub timeouts: Timeouts,
+    /// A pcap file in which to record the connection, for Wireshark. It is created, or added to
+    /// if it is an earlier recording. A responder records if its listener was told to.
+    /// Default none.
+    pub pcap: Option<Arc<Path>>,
 }
 
 impl Default for Config {
@@ -83,6 +87,7 @@ impl Default for Config {
             hold_limit: 256 << 10,
             backlog: 1024,
             timeouts: Timeouts::default(),
+            pcap: None,
         }
     }
 }

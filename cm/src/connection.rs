@@ -17,6 +17,7 @@ use crate::{
     receiver::Receiver,
     sender::Sender,
     timers::{Timer, Timers, after},
+    words::Words,
 };
 
 /// How long an initiator waits, each time, before it repeats the empty Write to a silent peer.
@@ -166,7 +167,7 @@ impl<T> Connection<T> {
     ) -> Result<(), mpa::Error> {
         let (reply, agreement) = request.answer(config, private_data);
         self.start(config, reply.encode(Kind::Reply)?);
-        tracing::debug!(?reply, "sending the MPA Reply");
+        tracing::debug!("sending the MPA Reply: {}", Words(&reply));
         self.stream.start(agreement.read_depths);
         if agreement.opener(config) == Some(Rtr::Send) {
             self.stream.expect_empty_send();
@@ -283,7 +284,7 @@ impl<T> Connection<T> {
 
     fn establish(&mut self, host: &mut impl Host<Tag = T>) {
         if let Phase::Open(open) = &self.phase {
-            tracing::debug!(agreement = ?open.agreement, "established");
+            tracing::debug!("established: {}", Words(&open.agreement));
             self.established = true;
             self.timers.stop(Timer::Handshake);
             host.established(&open.agreement);

@@ -5,7 +5,7 @@ use iwarp_rdmap::{Cause, Empty, Stream};
 
 use crate::{
     Agreement, Config, End, Revision, Role, Rtr, RtrSet, agreement::stated_depths,
-    sender::frame_whole,
+    sender::frame_whole, words::Words,
 };
 
 /// An initiator that awaits the Reply.
@@ -42,7 +42,7 @@ impl Initiator {
     }
 
     pub(crate) fn request(&self) -> Result<Vec<u8>, mpa::Error> {
-        tracing::debug!(request = ?self.request, "sending the MPA Request");
+        tracing::debug!("sending the MPA Request: {}", Words(&self.request));
         self.request.encode(Kind::Request)
     }
 
@@ -53,7 +53,7 @@ impl Initiator {
     }
 
     pub(crate) fn reply(&self, config: &Config, reply: Startup) -> Result<Accepted, End> {
-        tracing::debug!(?reply, "received the MPA Reply");
+        tracing::debug!("received the MPA Reply: {}", Words(&reply));
         if reply.rejected {
             let read_depths = stated_depths(reply.enhanced);
             return Err(End::Rejected { private_data: reply.private_data, read_depths });

@@ -17,6 +17,7 @@ mod receiver;
 mod responder;
 mod sender;
 mod timers;
+mod words;
 
 pub use agreement::{Agreement, Role};
 pub use config::{Config, Established, Timeouts};

@@ -6,7 +6,7 @@ use iwarp_mpa::{self as mpa, Depth, Enhanced, Kind, Parsed, Startup};
 
 use crate::{
     Agreement, Config, End, Established, Farewell, ReadDepths, Revision, Role, Rtr, RtrSet,
-    agreement::stated_depths, timers::after,
+    agreement::stated_depths, timers::after, words::Words,
 };
 
 /// Collects a Request from a new TCP connection.
@@ -51,7 +51,7 @@ impl RequestReader {
                 Err(End::Mpa(mpa::Error::Revision(frame.revision as u8)))
             }
             Parsed::Frame { frame, .. } => {
-                tracing::debug!(request = ?frame, "received the MPA Request");
+                tracing::debug!("received the MPA Request: {}", Words(&frame));
                 Ok(Some(ConnectRequest(frame)))
             }
         }

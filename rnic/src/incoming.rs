@@ -1,12 +1,13 @@
 //! A peer's wish to connect, from its first byte until it is accepted or rejected.
 
-use std::{io, net::TcpStream, sync::Arc, time::Instant};
+use std::{io, mem, net::TcpStream, sync::Arc, time::Instant};
 
 use iwarp_cm::{ConnectRequest, RequestReader};
 use rustix::event::{PollFd, PollFlags};
 
 use crate::{
-    Addresses, Config, End, Error, ReadDepths, Wait,
+    Addresses, Config, End, Error, ReadDepths, Role, Wait,
+    capture::{CaptureFile, Tap},
     lingering::linger,
     socket::{self, Socket},
 };
@@ -16,6 +17,7 @@ use crate::{
 #[derive(Debug)]
 pub struct Incoming {
     pub(crate) socket: Option<Arc<Socket>>,
+    pub(crate) tap: Tap,
     pub(crate) request: ConnectRequest,
     addresses: Addresses,
     config: Arc<Config>,
@@ -25,8 +27,9 @@ impl Incoming {
     /// Waits for the Request on a TCP stream that the application may have used before
     /// (RFC 5044 §7.1.3).
     pub fn on_stream(stream: TcpStream, config: &Config) -> Result<Self, End> {
+        CaptureFile::prepare(config)?;
         let socket = Arc::new(socket::adopt(stream)?);
-        let mut handshake = Handshake::new(socket.clone(), Arc::new(config.clone()));
+        let mut handshake = Handshake::new(socket.clone(), Arc::new(config.clone()))?;
         loop {
             if let Some(incoming) = handshake.read()? {
                 return Ok(incoming);
@@ -63,7 +66,7 @@ impl Incoming {
     /// Refuses the connection, with `private_data` as the reason.
     pub fn reject(&mut self, private_data: &[u8]) -> Result<(), Error> {
         let farewell = self.request.reject(&self.config, private_data, Instant::now())?;
-        linger(self.socket.take().ok_or(DECIDED)?, farewell);
+        linger(self.socket.take().ok_or(DECIDED)?, mem::take(&mut self.tap), farewell);
         Ok(())
     }
 }
@@ -82,13 +85,21 @@ impl Drop for Incoming {
 #[derive(Debug)]
 pub(crate) struct Handshake {
     socket: Arc<Socket>,
+    addresses: Addresses,
+    tap: Tap,
     reader: RequestReader,
     config: Arc<Config>,
 }
 
 impl Handshake {
-    pub(crate) fn new(socket: Arc<Socket>, config: Arc<Config>) -> Self {
-        Self { socket, reader: RequestReader::new(&config, Instant::now()), config }
+    pub(crate) fn new(socket: Arc<Socket>, config: Arc<Config>) -> io::Result<Self> {
+        let addresses = socket::addresses(&socket)?;
+        // The file was good when listening began, and no caller is left to hear otherwise.
+        let tap = Tap::new(&config, addresses, Role::Responder)
+            .inspect_err(|error| tracing::warn!("{error}; the connection goes on unrecorded"))
+            .unwrap_or_default();
+        let reader = RequestReader::new(&config, Instant::now());
+        Ok(Self { socket, addresses, tap, reader, config })
     }
 
     pub(crate) fn deadline(&self) -> Instant {
@@ -100,16 +111,21 @@ impl Handshake {
         let mut buffer = [0; iwarp_mpa::MAX_PRIVATE_DATA];
         loop {
             let wanted = self.reader.wanted().min(buffer.len());
-            let len = match socket::receive(&self.socket, &mut buffer[..wanted]) {
+            let len = match self.tap.receive(&self.socket, &mut buffer[..wanted]) {
                 Ok(0) => return Err(End::Interrupted(Wait::Request)),
                 Ok(len) => len,
                 Err(error) if socket::would_block(&error) => return Ok(None),
                 Err(error) => return Err(error.into()),
             };
-            if let Some(request) = self.reader.receive(&buffer[..len])? {
-                let addresses = socket::addresses(&self.socket)?;
+            let outcome = self.reader.receive(&buffer[..len]);
+            if let Err(End::Mpa(iwarp_mpa::Error::Revision(_))) = outcome {
+                // Adapters try an older revision after a reset, but not after a FIN.
+                self.tap.reset_on_close(&self.socket)?;
+            }
+            if let Some(request) = outcome? {
+                let (addresses, tap) = (self.addresses, mem::take(&mut self.tap));
                 let (socket, config) = (Some(self.socket.clone()), self.config.clone());
-                return Ok(Some(Incoming { socket, request, addresses, config }));
+                return Ok(Some(Incoming { socket, tap, request, addresses, config }));
             }
         }
     }

@@ -13,6 +13,7 @@
 //! Observers are called with a lock held, on whichever thread made the progress. They may queue
 //! what they learn, in an [`EventQueue`] for example, but must not call back into their source.
 
+mod capture;
 mod completion;
 mod completion_queue;
 mod engine;

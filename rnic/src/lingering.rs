@@ -2,7 +2,6 @@
 
 use std::{
     io,
-    net::Shutdown,
     sync::{Arc, Weak},
     time::Instant,
 };
@@ -11,6 +10,7 @@ use iwarp_cm::Farewell;
 use rustix::event::epoll::EventFlags;
 
 use crate::{
+    capture::Tap,
     engine::{self, Source, Token, Watch},
     socket::{self, Socket},
     sync::Mutex,
@@ -23,6 +23,7 @@ struct Lingering(Mutex<Option<State>>);
 
 struct State {
     socket: Arc<Socket>,
+    tap: Tap,
     farewell: Farewell,
     half_closed: bool,
     watch: Watch,
@@ -30,12 +31,13 @@ struct State {
     _itself: Arc<Lingering>,
 }
 
-pub(crate) fn linger(socket: Arc<Socket>, farewell: Farewell) {
+pub(crate) fn linger(socket: Arc<Socket>, tap: Tap, farewell: Farewell) {
     let lingering = Arc::new(Lingering(Mutex::new(None)));
     let source: Weak<Lingering> = Arc::downgrade(&lingering);
     let Ok(mut watch) = Watch::new(source, Some(socket.clone())) else { return };
     watch.delay_exit(farewell.deadline());
-    let state = State { socket, farewell, half_closed: false, watch, _itself: lingering.clone() };
+    let state =
+        State { socket, tap, farewell, half_closed: false, watch, _itself: lingering.clone() };
     *lingering.0.lock() = Some(state);
     lingering.advance();
 }
@@ -51,7 +53,7 @@ impl State {
     fn advance(&mut self) -> io::Result<bool> {
         let mut discarded = [0; 16 << 10];
         for _ in 0..READS_PER_TURN {
-            match socket::receive(&self.socket, &mut discarded) {
+            match self.tap.receive(&self.socket, &mut discarded) {
                 Ok(0) => {
                     self.farewell.input_closed();
                     break;
@@ -62,7 +64,7 @@ impl State {
             }
         }
         if !self.farewell.output().is_empty() {
-            match socket::send(&self.socket, self.farewell.output()) {
+            match self.tap.send(&self.socket, self.farewell.output()) {
                 Ok(len) => self.farewell.written(len),
                 Err(error) if socket::would_block(&error) => {}
                 Err(error) => return Err(error),
@@ -73,7 +75,7 @@ impl State {
         }
         if self.farewell.has_said_all() && !self.half_closed {
             self.half_closed = true;
-            self.socket.shutdown(Shutdown::Write)?;
+            self.tap.half_close(&self.socket)?;
         }
         let has_output = !self.farewell.output().is_empty();
         self.watch.set_interest(engine::interest(self.farewell.wants_input(), has_output))?;

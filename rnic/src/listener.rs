@@ -12,6 +12,7 @@ use rustix::{event::epoll::EventFlags, io::Errno};
 
 use crate::{
     Config, Incoming, Port,
+    capture::CaptureFile,
     engine::{Source, Token, Watch},
     incoming::Handshake,
     socket::{self, Socket},
@@ -49,6 +50,7 @@ impl Listener {
         config: &Config,
         observer: impl FnMut(Incoming) + Send + 'static,
     ) -> io::Result<Self> {
+        CaptureFile::prepare(config)?;
         let address = port.address();
         // Accepted sockets inherit this, so that they do not keep a successor off the port.
         port.socket.set_reuse_address(true)?;
@@ -119,7 +121,10 @@ impl State {
     }
 
     fn greet(&mut self, socket: Arc<Socket>) {
-        let mut handshake = Handshake::new(socket.clone(), self.config.clone());
+        let mut handshake = match Handshake::new(socket.clone(), self.config.clone()) {
+            Ok(handshake) => handshake,
+            Err(error) => return tracing::debug!("dropping a connection that broke: {error}"),
+        };
         if !self.read(&mut handshake) {
             return;
         }

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod copy;
+pub(crate) mod lock;
 pub(crate) mod process;
 pub(crate) mod thread;
 pub(crate) mod vectored;

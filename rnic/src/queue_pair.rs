@@ -22,7 +22,8 @@ use rustix::event::epoll::EventFlags;
 use self::{driver::Driver, link::Origin, queues::Queues};
 use crate::{
     Addresses, Agreement, CompletionQueue, Config, Domain, End, Error, Incoming, Port, Refused,
-    Sge, SharedReceiveQueue, Stage, Work,
+    Role, Sge, SharedReceiveQueue, Stage, Work,
+    capture::{CaptureFile, Tap},
     engine::{Source, Token},
     incoming::DECIDED,
     progress::Member,
@@ -128,9 +129,9 @@ impl<T: Send + 'static> QueuePair<T> {
         private_data: &[u8],
     ) -> Result<(), Error> {
         let mut driver = self.idle()?;
+        CaptureFile::prepare(config)?;
         driver.connection.connect(config, private_data, Instant::now())?;
-        let dialed = socket::dial(from, peer).map(|(socket, ends)| (Arc::new(socket), ends));
-        driver.attach(dialed, Origin::Dialed, config);
+        driver.attach(driver::dial(from, peer, config), Origin::Dialed, config);
         Ok(())
     }
 
@@ -145,8 +146,9 @@ impl<T: Send + 'static> QueuePair<T> {
         let mut driver = self.idle()?;
         let socket = socket::adopt(stream)?;
         let addresses = socket::addresses(&socket)?;
+        let tap = Tap::new(config, addresses, Role::Initiator)?;
         driver.connection.connect(config, private_data, Instant::now())?;
-        driver.attach(Ok((Arc::new(socket), addresses)), Origin::Given, config);
+        driver.attach(Ok((Arc::new(socket), addresses, tap)), Origin::Given, config);
         Ok(())
     }
 
@@ -159,9 +161,15 @@ impl<T: Send + 'static> QueuePair<T> {
     ) -> Result<(), Error> {
         let mut driver = self.idle()?;
         let socket = incoming.socket.clone().ok_or(DECIDED)?;
+        if config.pcap.is_some() && incoming.config().pcap.is_none() {
+            return Err(Error::Invalid(
+                "a recording begins before the Request; set pcap to listen",
+            ));
+        }
         driver.connection.accept(&incoming.request, config, private_data, Instant::now())?;
         incoming.socket = None;
-        driver.attach(Ok((socket, incoming.addresses())), Origin::Given, config);
+        let tap = std::mem::take(&mut incoming.tap);
+        driver.attach(Ok((socket, incoming.addresses(), tap)), Origin::Given, config);
         Ok(())
     }
 

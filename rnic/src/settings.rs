@@ -1,8 +1,8 @@
 //! The fields of a [`Config`] by name, for command lines and the environment.
 
-use std::{env, time::Duration};
+use std::{env, io, path, time::Duration};
 
-use crate::{Config, Established, Revision, Rtr, RtrSet};
+use crate::{Config, Established, Revision, Rtr, RtrSet, capture::CaptureFile};
 
 /// One field of a [`Config`].
 #[derive(Debug)]
@@ -30,6 +30,7 @@ const SWITCH: &str = "on|off";
 const TIME: &str = "TIME";
 const BYTES: &str = "BYTES";
 const COUNT: &str = "N";
+const FILE: &str = "FILE";
 
 macro_rules! setting {
     ($name:literal, $placeholder:expr, $help:literal, $($field:ident).+ = $parse:expr) => {
@@ -101,6 +102,12 @@ pub static SETTINGS: &[Setting] = &[
         "How many unfinished handshakes a listener keeps [default: 1024]",
         backlog = |value: &str| value.parse().ok().filter(|count| *count > 0)
     ),
+    setting!(
+        "pcap",
+        FILE,
+        "Record the connections in this file, for Wireshark [default: none]",
+        pcap = |value| path::absolute(value).ok().map(|path| Some(path.into()))
+    ),
 ];
 
 impl Setting {
@@ -118,6 +125,7 @@ impl Setting {
                 TIME => "a time such as 5s or 250ms",
                 BYTES => "a size such as 64K or 1MiB",
                 COUNT => "a number from 1 up",
+                FILE => "the name of a file",
                 listed => listed,
             },
         })
@@ -138,6 +146,12 @@ pub fn from_env() -> Result<Config, InvalidSetting> {
     let mut config = Config::default();
     SETTINGS.iter().try_for_each(|setting| setting.apply_variable(&mut config))?;
     Ok(config)
+}
+
+/// Creates the file that [`Config::pcap`] names, or checks that it can be added to. Connecting and
+/// listening do so too; this is for reporting a mistake sooner.
+pub fn prepare_pcap(config: &Config) -> io::Result<()> {
+    CaptureFile::prepare(config)
 }
 
 /// Reads a number of bytes, such as `4096`, `64K` or `1MiB`. Every unit is a power of 1024.

@@ -6,6 +6,7 @@ use iwarp_mpa::FpduWriter;
 use iwarp_rdmap::Revoked;
 
 use crate::{
+    capture::Tap,
     memory::{Mapping, Piece},
     os::vectored::Gather,
     socket::{self, Socket},
@@ -101,8 +102,9 @@ impl Batch {
 
     /// Offers all that is left to the socket, in one system call.
     #[inline]
-    pub(super) fn send(&mut self, socket: &Socket) -> io::Result<usize> {
+    pub(super) fn send(&mut self, socket: &Socket, tap: &Tap) -> io::Result<usize> {
         let len = match self.loans.queue.is_empty() {
+            _ if tap.is_on() => self.send_recorded(socket, tap)?,
             true => socket::send(socket, &self.bytes[self.sent..])?,
             false => self.send_gathered(socket)?,
         };
@@ -110,14 +112,23 @@ impl Batch {
         Ok(len)
     }
 
+    /// Lent memory may change, so the socket and the recording share one copy of it.
+    #[cold]
+    fn send_recorded(&mut self, socket: &Socket, tap: &Tap) -> io::Result<usize> {
+        if !self.loans.queue.is_empty() {
+            let unsent = self.unsent().map_err(deregistered)?;
+            self.clear();
+            self.bytes = unsent;
+        }
+        tap.send(socket, &self.bytes[self.sent..])
+    }
+
     fn send_gathered(&self, socket: &Socket) -> io::Result<usize> {
         let mut gather = Gather::<MAX_RANGES>::new();
         let mut from = self.sent;
         for Loan { at, piece } in &self.loans.queue {
             gather.push(&self.bytes[from..*at]);
-            gather.push_pinned(piece.mapping.pin(piece.offset, piece.len).map_err(|Revoked| {
-                io::Error::other("memory was deregistered while it was being sent")
-            })?);
+            gather.push_pinned(piece.mapping.pin(piece.offset, piece.len).map_err(deregistered)?);
             from = *at;
         }
         gather.push(&self.bytes[from..]);
@@ -151,4 +162,8 @@ impl Batch {
         unsent.extend_from_slice(&self.bytes[from..]);
         Ok(unsent)
     }
+}
+
+fn deregistered(_: Revoked) -> io::Error {
+    io::Error::other("memory was deregistered while it was being sent")
 }

@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    net::{Shutdown, SocketAddr},
+    net::SocketAddr,
     sync::{Arc, Weak},
     time::Instant,
 };
@@ -16,11 +16,22 @@ use super::{
     queues::{Posted, Queues},
 };
 use crate::{
-    Addresses, Cause, Config, End, Port, PortOptions, Stage, Wait,
+    Addresses, Cause, Config, End, Port, PortOptions, Role, Stage, Wait,
+    capture::Tap,
     lingering::linger,
     memory::keys,
     socket::{self, Socket},
 };
+
+/// Starts to connect, and to record if `config` asks for it.
+pub(super) fn dial(
+    from: Option<Port>,
+    peer: SocketAddr,
+    config: &Config,
+) -> io::Result<(Arc<Socket>, Addresses, Tap)> {
+    let (socket, addresses) = socket::dial(from, peer)?;
+    Ok((Arc::new(socket), addresses, Tap::new(config, addresses, Role::Initiator)?))
+}
 
 pub(super) struct Driver<T> {
     pub(super) connection: Connection<Posted<T>>,
@@ -42,14 +53,14 @@ impl<T: Send + 'static> Driver<T> {
     /// Gives a connection that has just been started its socket.
     pub(super) fn attach(
         &mut self,
-        socket: io::Result<(Arc<Socket>, Addresses)>,
+        socket: io::Result<(Arc<Socket>, Addresses, Tap)>,
         origin: Origin,
         config: &Config,
     ) {
         self.redial_with = (origin == Origin::Dialed).then(|| Box::new(config.clone()));
-        let link = socket.and_then(|(socket, addresses)| {
+        let link = socket.and_then(|(socket, addresses, tap)| {
             self.queues.addresses = Some(addresses);
-            Link::new(socket, config, &self.owner, &self.queues)
+            Link::new(socket, tap, config, &self.owner, &self.queues)
         });
         match link {
             Ok(link) => self.link = Some(link),
@@ -139,7 +150,7 @@ impl<T: Send + 'static> Driver<T> {
             Action::Redial => self.redial(),
             Action::HalfClose => {
                 // If this fails, so does the next read.
-                let _ = self.link.as_ref().map(|link| link.socket.shutdown(Shutdown::Write));
+                let _ = self.link.as_ref().map(|link| link.tap.half_close(&link.socket));
             }
             Action::Close => self.close(),
         }
@@ -155,8 +166,7 @@ impl<T: Send + 'static> Driver<T> {
         let mut any_port: SocketAddr = local;
         any_port.set_port(0);
         let dialed = Port::bind(any_port, PortOptions::default())
-            .and_then(|port| socket::dial(Some(port), peer))
-            .map(|(socket, addresses)| (Arc::new(socket), addresses));
+            .and_then(|port| dial(Some(port), peer, &config));
         self.attach(dialed, Origin::Given, &config);
     }
 
@@ -167,7 +177,7 @@ impl<T: Send + 'static> Driver<T> {
         // The link's watch outlives the start of the lingering, so an exit finds one or the other.
         if let Some(link) = &mut link {
             let _ = link.watch.set_interest(EventFlags::empty());
-            linger(link.socket.clone(), farewell);
+            linger(link.socket.clone(), link.tap.clone(), farewell);
         }
     }
 

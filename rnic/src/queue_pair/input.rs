@@ -6,6 +6,7 @@ use iwarp_cm::Connection;
 
 use super::queues::{Posted, Queues};
 use crate::{
+    capture::Tap,
     os::vectored,
     pool::pool,
     socket::{self, Socket},
@@ -61,16 +62,18 @@ impl Input {
     pub(super) fn read<T>(
         &mut self,
         socket: &Socket,
+        tap: &Tap,
         connection: &mut Connection<Posted<T>>,
         queues: &mut Queues<T>,
     ) -> io::Result<Read> {
         let mut staging = STAGINGS.take();
-        let read = self.fill(socket, &mut staging.0, connection, queues).map(|(read, staged)| {
-            if read.len > 0 {
-                self.feed(&mut staging.0[..staged], connection, queues);
-            }
-            read
-        });
+        let read =
+            self.fill(socket, tap, &mut staging.0, connection, queues).map(|(read, staged)| {
+                if read.len > 0 {
+                    self.feed(&mut staging.0[..staged], connection, queues);
+                }
+                read
+            });
         STAGINGS.give_back(staging);
         read
     }
@@ -81,6 +84,7 @@ impl Input {
     fn fill<T>(
         &mut self,
         socket: &Socket,
+        tap: &Tap,
         staging: &mut [u8],
         connection: &mut Connection<Posted<T>>,
         queues: &mut Queues<T>,
@@ -88,6 +92,10 @@ impl Input {
         let outcome = |len: usize, first: usize, rest: usize| {
             (Read { len, was_full: len == first + rest }, len.saturating_sub(first))
         };
+        // What is placed directly could change before it was recorded.
+        if tap.is_on() {
+            return Ok(outcome(tap.receive(socket, staging)?, 0, staging.len()));
+        }
         if let Some(leftover) = &mut self.leftover {
             let missing = leftover.missing();
             let len =

@@ -19,6 +19,7 @@ use super::{
 };
 use crate::{
     Config, Stage,
+    capture::Tap,
     engine::{self, Watch},
     pool::pool,
     progress::{Lease, MemberId, PollSet},
@@ -42,6 +43,7 @@ pub(super) enum Origin {
 
 pub(super) struct Link {
     pub(super) socket: Arc<Socket>,
+    pub(super) tap: Tap,
     pub(super) watch: Watch,
     id: MemberId,
     poll_sets: ArrayVec<Arc<PollSet>, 2>,
@@ -63,6 +65,7 @@ pub(super) struct Link {
 impl Link {
     pub(super) fn new<T: Send + 'static>(
         socket: Arc<Socket>,
+        tap: Tap,
         config: &Config,
         owner: &Weak<Shared<T>>,
         queues: &Queues<T>,
@@ -71,6 +74,7 @@ impl Link {
         let mut link = Self {
             watch: Watch::new(owner.clone(), Some(socket.clone()))?,
             socket,
+            tap,
             id: MemberId(owner.as_ptr().addr() as u64),
             poll_sets: ArrayVec::new(),
             interest: EventFlags::IN,
@@ -106,7 +110,7 @@ impl Link {
     ) -> bool {
         let mut total = 0;
         while connection.wants_input() && total < TURN_BUDGET && !queues.overflowed {
-            let error = match self.input.read(&self.socket, connection, queues) {
+            let error = match self.input.read(&self.socket, &self.tap, connection, queues) {
                 Ok(read) if read.len > 0 => {
                     total += read.len;
                     if read.was_full {
@@ -137,7 +141,7 @@ impl Link {
         let mut total = 0;
         while total < TURN_BUDGET && self.has_output(connection) {
             let mut batch = self.batch.take().unwrap_or_else(|| self.frame(connection, queues));
-            match if batch.is_empty() { Ok(0) } else { batch.send(&self.socket) } {
+            match if batch.is_empty() { Ok(0) } else { batch.send(&self.socket, &self.tap) } {
                 Ok(len) => {
                     total += len;
                     self.emss_is_stale |= len >= self.emss;
