@@ -14,7 +14,7 @@ use std::{
 
 use iwarp::{Config, Event, Rtr};
 pub use segment::{Place, Segment};
-use socket2::SockRef;
+use socket2::{Domain, SockRef, Socket, Type};
 pub use startup::Startup;
 
 use crate::{Endpoint, PATIENCE, any_port};
@@ -38,6 +38,21 @@ impl Peer {
     /// Opens a TCP connection, and sends nothing.
     pub fn dial(address: SocketAddr) -> Self {
         Self::new(TcpStream::connect(address).unwrap())
+    }
+
+    /// The same, announcing `mss` as its maximum segment size.
+    pub fn dial_with_mss(address: SocketAddr, mss: u32) -> Self {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None).unwrap();
+        socket.set_tcp_mss(mss).unwrap();
+        socket.connect(&address.into()).unwrap();
+        Self::new(socket.into())
+    }
+
+    /// A listener whose connections announce `mss` as their maximum segment size.
+    pub fn listener_with_mss(mss: u32) -> TcpListener {
+        let listener = TcpListener::bind(any_port()).unwrap();
+        SockRef::from(&listener).set_tcp_mss(mss).unwrap();
+        listener
     }
 
     /// Takes the next TCP connection, and reads nothing.
@@ -128,6 +143,15 @@ impl Peer {
         Startup { key, flags, revision, private_data }
     }
 
+    /// Reads a Request or Reply that has to arrive all at once, and alone.
+    #[track_caller]
+    pub fn lone_startup(&mut self) -> Startup {
+        let arrived = self.stream.peek(&mut [0; 1024]).unwrap();
+        let frame = self.startup();
+        assert_eq!(arrived, frame.encode().len(), "the frame came in parts, or with more");
+        frame
+    }
+
     /// Reads an FPDU, and checks its pad and CRC.
     #[track_caller]
     pub fn segment(&mut self) -> Segment {
@@ -160,6 +184,11 @@ impl Peer {
         let mut bytes = Vec::new();
         self.stream.read_to_end(&mut bytes).unwrap();
         bytes
+    }
+
+    /// Waits for input, and returns whether it is a reset.
+    pub fn is_reset(&self) -> bool {
+        self.stream.peek(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::ConnectionReset)
     }
 
     /// Whether there is nothing to read at this moment, not even a FIN.

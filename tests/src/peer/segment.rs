@@ -71,6 +71,25 @@ impl Segment {
         Self::untagged(Self::READ_REQUEST, 1, msn, &fields.concat())
     }
 
+    /// The same Read Request with another sink.
+    pub fn with_sink(mut self, stag: u32, offset: u64) -> Self {
+        self.payload.splice(..12, stag.to_be_bytes().into_iter().chain(offset.to_be_bytes()));
+        self
+    }
+
+    /// This whole message in segments of up to `limit` bytes of payload.
+    pub fn split(&self, limit: usize) -> impl Iterator<Item = Self> {
+        self.payload.chunks(limit).enumerate().map(move |(index, part)| {
+            let (start, mut place) = (index * limit, self.place);
+            match &mut place {
+                Place::Tagged { offset, .. } => *offset += start as u64,
+                Place::Untagged { offset, .. } => *offset += start as u32,
+            }
+            let last = start + part.len() == self.payload.len();
+            Self { last, ..Self::whole(self.opcode, place, part) }
+        })
+    }
+
     /// A ready-to-receive message.
     pub fn rtr(kind: Rtr) -> Self {
         match kind {

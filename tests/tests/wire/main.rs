@@ -1,8 +1,10 @@
 //! The software device against a scripted peer: what is on the wire, and when.
 
+mod adapters;
 mod gate;
 mod held_sends;
 mod lingering;
+mod recording;
 mod restart;
 mod startup;
 mod support;
