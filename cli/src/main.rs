@@ -1,5 +1,6 @@
 //! The `iwarp` command.
 
+mod check;
 mod devices;
 mod options;
 mod output;
@@ -37,6 +38,8 @@ enum Command {
     Ping(ping::Options),
     /// Measure latency and bandwidth beside bare TCP
     Perf(perf::Options),
+    /// Test how another iWARP implementation follows the RFCs
+    Check(check::Options),
     /// Run an unmodified RDMA program on the software RNIC
     Run(run::Options),
     /// List this host's RDMA devices
@@ -48,6 +51,7 @@ fn main() -> ExitCode {
     let outcome = output::start_log().and_then(|()| match command {
         Command::Ping(options) => ping::run(&options),
         Command::Perf(options) => perf::run(&options),
+        Command::Check(options) => check::run(&options),
         Command::Run(options) => run::run(&options),
         Command::Devices(options) => devices::run(&options),
     });
