@@ -1,8 +1,8 @@
-"""Packet capture on the loopback interface of the case's namespace."""
+"""Packet capture in the case's namespace."""
 
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from .host import Host
@@ -10,15 +10,21 @@ from .host import Host
 END_MARK = b"end of the iwarp interop capture"
 
 
+def capture_loopback(path: Path) -> AbstractContextManager[None]:
+    return capture(path, "-i lo -B 65536", "tcp")
+
+
 @contextmanager
-def capture_loopback(path: Path) -> Iterator[None]:
-    """Records in `path` all that is sent within the block, and then one UDP datagram."""
-    options = "-i lo -Z root -B 65536 --immediate-mode --packet-buffered".split()
-    with Host().spawn("tcpdump", *options, "-w", str(path), "tcp or udp") as tcpdump:
-        tcpdump.wait_for_output("listening on")
-        yield
-        # Once this datagram is in the file, so is everything before it.
-        with socket.socket(type=socket.SOCK_DGRAM) as mark:
-            mark.bind(("127.0.0.1", 0))
+def capture(path: Path, options: str, packets: str) -> Iterator[None]:
+    """Records in `path` the `packets` that are sent within the block, and then a UDP datagram."""
+    argv = f"tcpdump {options} -Z root --immediate-mode --packet-buffered".split()
+    # Captures may overlap, and each must end at its own datagram.
+    with socket.socket(type=socket.SOCK_DGRAM) as mark:
+        mark.bind(("127.0.0.1", 0))
+        wanted = f"({packets}) or (ip and udp port {mark.getsockname()[1]})"
+        with Host().spawn(*argv, "-w", str(path), wanted) as tcpdump:
+            tcpdump.wait_for_output("listening on")
+            yield
+            # Once this datagram is in the file, so is everything before it.
             mark.sendto(END_MARK, mark.getsockname())
             tcpdump.wait_for(lambda: END_MARK in path.read_bytes(), "the end of the capture")

@@ -15,12 +15,17 @@ def expect(condition: object, otherwise: str) -> None:
 
 
 class Siw(Enum):
-    """A configuration of siw, as its module parameters. Each one costs a boot."""
+    """A configuration of siw, as its module parameters."""
 
     DEFAULT = ""
     PEER_TO_PEER = "peer_to_peer=1"
     REVISION_1 = "mpa_version=1"
     CRC_REQUIRED = "mpa_crc_required=1"
+
+    @property
+    def parameters(self) -> dict[str, str]:
+        name, _, value = self.value.partition("=")
+        return {name: value} if name else {}
 
     @property
     def label(self) -> str:
@@ -31,7 +36,7 @@ class Siw(Enum):
 class Case:
     """One check, run as root in a private network namespace and an empty, writable directory.
 
-    A case with `siw` shares its namespace and guest with the others of that configuration.
+    A case with `siw` shares its namespace and guest with all others that have one.
     `run` raises to fail, and may return a remark to print beside the verdict.
     """
 

@@ -1,10 +1,12 @@
 """The binary under test."""
 
 import os
+from pathlib import Path
 
 from .process import Process
 
 BINARY_VARIABLE = "IWARP_INTEROP_BINARY"
+RELEASE_BINARY = Path(__file__).resolve().parents[2] / "target/release/iwarp"
 
 
 def iwarp(*arguments: str) -> list[str]:

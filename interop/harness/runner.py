@@ -14,10 +14,10 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from .case import Case, Siw
+from .case import Case
 from .catalog import all_cases, select
 from .guest import SIW_LAB
-from .product import BINARY_VARIABLE
+from .product import BINARY_VARIABLE, RELEASE_BINARY
 from .worker import Verdict
 
 INTEROP = Path(__file__).resolve().parent.parent
@@ -25,12 +25,15 @@ INTEROP = Path(__file__).resolve().parent.parent
 
 def batches(cases: dict[str, Case]) -> Iterator[tuple[list[str], list[str]]]:
     """Pairs of a command that enters a namespace and the cases to run there."""
-    # The guests take longest, so they start first.
-    for siw in Siw:
-        if names := [name for name, case in cases.items() if case.siw is siw]:
-            yield [SIW_LAB, "run", *siw.value.split(), "--"], names
+    # The longest batches start first, and the short ones fill the time that is left.
+    if names := [name for name, case in cases.items() if case.siw]:
+        yield [SIW_LAB, "run", "--"], names
+    # These take turns at one build directory, so side by side one would only wait.
+    installs = [name for name in cases if name.startswith("install/")]
+    if installs:
+        yield ["unshare", "--net"], installs
     for name, case in cases.items():
-        if not case.siw:
+        if not case.siw and name not in installs:
             yield ["unshare", "--net"], [name]
 
 
@@ -109,14 +112,14 @@ def main() -> int:
     parser.add_argument(
         "--binary",
         type=Path,
-        default=INTEROP.parent / "target/release/iwarp",
+        default=RELEASE_BINARY,
         help="the iwarp to test (default: the release build)",
     )
     parser.add_argument(
         "--jobs",
         type=int,
         default=2,
-        help="how many guests, or cases without one, run at a time (default: 2)",
+        help="how many cases run at a time, at most one of them in the guest (default: 2)",
     )
     arguments = parser.parse_args()
     if arguments.jobs < 1:

@@ -36,7 +36,8 @@ def run_case(name: str, case: Case) -> Verdict:
     try:
         with tempfile.TemporaryDirectory(dir=os.getcwd()) as directory, chdir(directory):
             os.chmod(".", 0o777)
-            with redirect_stdout(sys.stderr):
+            parameters = case.siw.parameters if case.siw else {}
+            with redirect_stdout(sys.stderr), Guest().module_parameters("siw", parameters):
                 passed, detail = True, case.run() or ""
     except Failure as failure:
         passed, detail = False, "\n".join([str(failure), *getattr(failure, "__notes__", [])])

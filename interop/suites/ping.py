@@ -10,17 +10,15 @@ from harness import (
     Case,
     Guest,
     Host,
-    Process,
     Siw,
-    expect,
     iwarp,
     linked_hosts,
     listening_address,
 )
+from harness.rdmacm import ROUNDS, expect_rounds, rounds, rping_command
 
-ROUNDS = 5
 # One FPDU, and many. rping takes at most 65535 bytes.
-SIZES = (64, 65000)
+SMALL, LARGE = 64, 65000
 # siw overlooks about one quick first FPDU in 30, so a run this long meets that race.
 IN_A_ROW = 200
 IN_A_ROW_TIMEOUT = 400
@@ -43,7 +41,7 @@ def loopback_as_nobody() -> None:
 def two_hosts_as_nobody() -> None:
     with linked_hosts() as (near, far):
         with far.spawn(*ping_server(far.address, connections=1), nobody=True) as listener:
-            near.run(*ping_client(listening_address(listener), ROUNDS, max(SIZES)), nobody=True)
+            near.run(*ping_client(listening_address(listener), ROUNDS, LARGE), nobody=True)
             listener.finish()
 
 
@@ -51,22 +49,19 @@ def client(siw: Siw) -> None:
     guest = Guest()
     # At revision 1 siw reports read depths of 0, and only with -q does rping ignore them.
     flags = ["-s", "-q"] if siw is Siw.REVISION_1 else ["-s"]
-    for size in SIZES:
-        port = guest.unused_port()
-        with guest.spawn(*rping(f"{GUEST_IP}:{port}", size, *flags)) as peer:
-            guest.wait_for_listener(peer, port)
-            Host().run(*ping_client(f"{GUEST_IP}:{port}", ROUNDS, size))
-            peer.finish()
-            expect_rounds(peer, ROUNDS)
+    port = guest.unused_port()
+    with guest.spawn(*rping_command(GUEST_IP, port, LARGE, *flags)) as peer:
+        guest.wait_for_listener(peer, port)
+        Host().run(*ping_client(f"{GUEST_IP}:{port}", ROUNDS, LARGE))
+        peer.finish()
+        expect_rounds(peer, ROUNDS)
 
 
 def server() -> None:
-    with Host().spawn(*ping_server(HOST_IP, connections=len(SIZES))) as listener:
-        address = listening_address(listener)
-        for size in SIZES:
-            with Guest().spawn(*rping(address, size, "-c", "-C", str(ROUNDS))) as peer:
-                peer.finish()
-                expect_rounds(peer, ROUNDS)
+    with Host().spawn(*ping_server(HOST_IP, connections=1)) as listener:
+        with Guest().spawn(*rping_client(listening_address(listener), ROUNDS, LARGE)) as peer:
+            peer.finish()
+            expect_rounds(peer, ROUNDS)
         listener.finish()
 
 
@@ -74,17 +69,17 @@ def client_many_times() -> None:
     guest = Guest()
     port = guest.unused_port()
     address = f"{GUEST_IP}:{port}"
-    persistent = ["stdbuf", "-oL", *rping(address, min(SIZES), "-s", "-P")]
+    persistent = ["stdbuf", "-oL", *rping_command(GUEST_IP, port, SMALL, "-s", "-P")]
     with guest.spawn(*persistent, timeout=IN_A_ROW_TIMEOUT) as peer:
         guest.wait_for_listener(peer, port)
         for _ in range(IN_A_ROW):
-            Host().run(*ping_client(address, 1, min(SIZES)))
+            Host().run(*ping_client(address, 1, SMALL))
         peer.wait_for(lambda: rounds(peer) == IN_A_ROW, f"rping to report {IN_A_ROW} rounds")
 
 
 def server_many_times() -> None:
     with Host().spawn(*ping_server(HOST_IP, IN_A_ROW), timeout=IN_A_ROW_TIMEOUT) as listener:
-        once = shlex.join(rping(listening_address(listener), min(SIZES), "-c", "-C", "1"))
+        once = shlex.join(rping_client(listening_address(listener), 1, SMALL))
         loop = f"for _ in $(seq {IN_A_ROW}); do {once} || exit; done"
         with Guest().spawn("sh", "-c", loop, timeout=IN_A_ROW_TIMEOUT) as peer:
             peer.finish()
@@ -100,16 +95,6 @@ def ping_server(ip: str, connections: int) -> list[str]:
     return iwarp("ping", "--listen", f"{ip}:0", "--connections", str(connections))
 
 
-def rping(address: str, size: int, *flags: str) -> list[str]:
-    """An rping that validates and prints each round's data."""
+def rping_client(address: str, count: int, size: int) -> list[str]:
     ip, port = address.split(":")
-    return ["rping", *flags, "-a", ip, "-p", port, "-S", str(size), "-V", "-v"]
-
-
-def rounds(peer: Process) -> int:
-    return peer.stdout.count("ping data: rdma-ping-")
-
-
-def expect_rounds(peer: Process, count: int) -> None:
-    """rping exits with 0 even when its peer leaves early, so its status is not enough."""
-    expect(rounds(peer) == count, f"rping completed {rounds(peer)} rounds, not {count}")
+    return rping_command(ip, port, size, "-c", "-C", str(count))
