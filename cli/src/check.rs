@@ -50,7 +50,7 @@ pub struct Options {
     /// The server is ucmatose: see whether it waits for the initiator's first FPDU
     #[arg(long, conflicts_with_all = ["listen", "violations"])]
     gate: bool,
-    /// Also break the protocol, and judge each Terminate. This may crash a fragile peer
+    /// Also break the protocol, and judge each Terminate. This can crash siw's kernel
     #[arg(long)]
     violations: bool,
     /// Run only the cases whose names start like this; may be repeated
@@ -82,6 +82,7 @@ impl Options {
         }
         if self.violations {
             cases.extend(violation::cases(role));
+            cases.push(setup::longest_private_data());
         }
         let matches = |case: &Case, prefix: &String| case.name.starts_with(prefix);
         if let Some(stray) = self.cases.iter().find(|it| !cases.iter().any(|c| matches(c, it))) {

@@ -54,3 +54,7 @@ impl Case {
         Self { name, rule, expected: expected.into(), run: Box::new(run) }
     }
 }
+
+pub fn verdict(passes: bool, observed: String) -> Outcome {
+    if passes { Ok(observed) } else { Err(Miss::Fail(observed)) }
+}

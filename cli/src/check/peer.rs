@@ -1,13 +1,12 @@
 //! Getting a fresh connection from a peer that may be restarting, and setting up MPA on it.
 
 use std::{
-    io::{self, ErrorKind},
     net::{SocketAddr, TcpListener, TcpStream},
     thread,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use iwarp_mpa::{Depth, Enhanced, Kind, Revision, Rtr, Startup};
 use iwarp_rdmap::Opcode;
 
@@ -21,7 +20,7 @@ use crate::{options::Endpoint, output};
 /// The IRD and ORD that the checker offers.
 pub const DEPTH: u16 = 4;
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
-/// A server on its way out may take a connection and drop it, so one such drop proves nothing.
+/// A server on its way out may drop or reject a connection, so one refusal proves nothing.
 const ATTEMPTS: u32 = 4;
 const FLAGS_AT: usize = 16;
 
@@ -138,7 +137,7 @@ impl Connection {
 
 #[derive(Debug)]
 enum Source {
-    Server(Vec<SocketAddr>),
+    Server(Endpoint),
     Clients(TcpListener),
 }
 
@@ -148,21 +147,16 @@ pub struct Peer {
     pub waits: Waits,
     source: Source,
     negotiated: Negotiated,
+    has_accepted: bool,
     /// Once it has failed to come back, no further case waits for it.
     gone: Option<Miss>,
 }
 
 impl Peer {
     pub fn server(endpoint: &Endpoint, waits: Waits) -> Result<Self> {
-        let mut addresses = Vec::new();
-        let unusable = endpoint.try_each::<()>(|address| {
-            addresses.push(address);
-            Err(anyhow!("every address is wanted"))
-        });
-        if addresses.is_empty() {
-            unusable?;
-        }
-        Ok(Self::new(Source::Server(addresses), waits))
+        // A name that cannot be found is not worth waiting for.
+        endpoint.try_each(|_| Ok(()))?;
+        Ok(Self::new(Source::Server(endpoint.clone()), waits))
     }
 
     pub fn client(endpoint: &Endpoint, waits: Waits) -> Result<Self> {
@@ -175,7 +169,7 @@ impl Peer {
     }
 
     fn new(source: Source, waits: Waits) -> Self {
-        Self { waits, source, negotiated: Negotiated::default(), gone: None }
+        Self { waits, source, negotiated: Negotiated::default(), has_accepted: false, gone: None }
     }
 
     pub fn into_negotiated(self) -> Negotiated {
@@ -186,7 +180,7 @@ impl Peer {
     pub fn established(&mut self) -> Result<Connection, Miss> {
         let start = |peer: &mut Self| {
             let mut connection = match peer.open(Offer::USUAL) {
-                Err(Miss::Unsupported(_)) => peer.open(Offer::REVISION_1),
+                Err(Miss::Unsupported(_) | Miss::Inconclusive(_)) => peer.open(Offer::REVISION_1),
                 opened => opened,
             }?;
             connection.exchange_rtr()?;
@@ -197,24 +191,24 @@ impl Peer {
 
     /// Exchanges startup frames, and no more. A refusal counts as unsupported.
     pub fn open(&mut self, offer: Offer) -> Result<Connection, Miss> {
+        let mut rejected = false;
         for attempt in 0..ATTEMPTS {
             thread::sleep(RETRY_PAUSE * attempt.pow(3));
             let socket = self.socket()?;
-            match self.start(socket, offer) {
-                Err(Fault::Closed) => {}
+            rejected = match self.start(socket, offer) {
+                Err(Fault::Closed) => false,
+                Ok(connection) if connection.theirs.rejected => true,
                 Err(silent @ Fault::Silent(_)) => {
                     return Err(Miss::Inconclusive(format!("no startup frame: {silent}")));
                 }
-                Ok(connection) if connection.theirs.rejected => {
-                    return Err(Miss::Unsupported("the Reply rejects the connection".into()));
-                }
                 started => return Ok(started?),
-            }
+            };
         }
-        let observed = format!("closed {ATTEMPTS} times without a startup frame");
-        // Only an implementation that has shown itself can be said to decline.
-        let seen = self.negotiated.peer.is_some();
-        Err(if seen { Miss::Unsupported(observed) } else { Miss::Inconclusive(observed) })
+        let observed =
+            if rejected { "it rejects this" } else { "it closes without a startup frame" };
+        // Only a peer that accepts something else can be said to decline this.
+        let miss = if self.has_accepted { Miss::Unsupported } else { Miss::Inconclusive };
+        Err(miss(observed.into()))
     }
 
     fn start(&mut self, from: (Socket, SocketAddr), offer: Offer) -> Result<Connection, Fault> {
@@ -229,6 +223,7 @@ impl Peer {
             offer.write(&reply, Kind::Reply, &mut socket)?;
             (Role::Responder, reply, request)
         };
+        self.has_accepted |= !theirs.rejected;
         self.negotiated.record(address.ip(), &ours, &theirs);
         let reply = if role == Role::Initiator { &theirs } else { &ours };
         let rtr = reply.enhanced.and_then(|it| it.peer_to_peer).and_then(|named| {
@@ -238,9 +233,8 @@ impl Peer {
         Ok(Connection { link, role, theirs, rtr })
     }
 
-    /// Notes that the peer has sent correct markers.
-    pub fn saw_markers(&mut self) {
-        self.negotiated.sends_markers = Some(true);
+    pub fn note_markers(&mut self, sends: bool) {
+        self.negotiated.sends_markers = Some(sends);
     }
 
     fn socket(&mut self) -> Result<(Socket, SocketAddr), Miss> {
@@ -253,26 +247,19 @@ impl Peer {
                 Ok(found) => return Ok(found),
                 Err(_) if Instant::now() < deadline => thread::sleep(RETRY_PAUSE),
                 Err(error) => {
-                    let why = match error.kind() {
-                        ErrorKind::WouldBlock => "no client came".into(),
-                        _ => error.to_string(),
-                    };
-                    let observed = format!("no connection in {:?}: {why}", self.waits.restart);
+                    let observed = format!("no connection in {:?}: {error:#}", self.waits.restart);
                     self.gone = Some(Miss::Inconclusive(observed));
                 }
             }
         }
     }
 
-    fn try_socket(&self) -> io::Result<(Socket, SocketAddr)> {
+    fn try_socket(&self) -> Result<(Socket, SocketAddr)> {
         let stream = match &self.source {
-            Source::Clients(listener) => listener.accept()?.0,
-            Source::Server(addresses) => {
-                let none = Err(ErrorKind::AddrNotAvailable.into());
-                addresses.iter().fold(none, |found, address| {
-                    found.or_else(|_| TcpStream::connect_timeout(address, self.waits.answer))
-                })?
-            }
+            Source::Clients(listener) => listener.accept().ok().context("no client came")?.0,
+            Source::Server(endpoint) => endpoint.try_each(|address| {
+                TcpStream::connect_timeout(&address, self.waits.answer).context(address)
+            })?,
         };
         let address = stream.peer_addr()?;
         Ok((Socket::new(stream, self.waits.answer)?, address))

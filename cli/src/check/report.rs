@@ -40,7 +40,7 @@ impl Finding {
 /// What the peer's startup frames have shown. `None` means that no case found out.
 #[derive(Debug, Default, Serialize)]
 pub struct Negotiated {
-    pub peer: Option<IpAddr>,
+    peer: Option<IpAddr>,
     revisions: BTreeSet<u8>,
     requires_crc: Option<bool>,
     wants_markers: Option<bool>,
@@ -57,7 +57,6 @@ impl Negotiated {
     pub fn record(&mut self, peer: IpAddr, ours: &Startup, theirs: &Startup) {
         self.peer = Some(peer);
         if theirs.rejected {
-            self.sends_markers = if ours.markers { Some(false) } else { self.sends_markers };
             return;
         }
         self.revisions.insert(theirs.revision as u8);

@@ -3,7 +3,7 @@
 use iwarp_mpa::{Depth, MAX_PRIVATE_DATA, Revision, Rtr};
 
 use super::{
-    case::{Case, Miss, Outcome, Role},
+    case::{Case, Miss, Outcome, Role, verdict},
     peer::{Connection, DEPTH, Offer, Peer},
     rping::{self, SIZE},
 };
@@ -17,10 +17,6 @@ pub fn cases(role: Role) -> Vec<Case> {
         let judge = move |it: &Connection| agreed_rtr(it, kind);
         case(name, "RFC 6581 §9.2", &format!("RTR {kind}"), Offer::rtr(kind), judge)
     };
-    let accepted =
-        |name, rule, offer| case(name, rule, "accepted", offer, |_| Ok("accepted".into()));
-    // Enhanced setup takes four bytes.
-    let most_data = Offer { private_data: MAX_PRIVATE_DATA - 4, ..usual };
     let mut cases = vec![
         rtr("setup/rtr-write", Rtr::Write),
         rtr("setup/rtr-read", Rtr::Read),
@@ -28,8 +24,7 @@ pub fn cases(role: Role) -> Vec<Case> {
         case("setup/crc-on", "RFC 5044 §4.4", "good CRCs", usual, |_| Ok("good CRCs".into())),
         case("setup/crc-off", "RFC 5044 §7.1.1", "no CRC", Offer { crc: false, ..usual }, no_crc),
         Case::new("setup/markers", "RFC 5044 §4.3", "markers on request", markers),
-        accepted("setup/private-data", "RFC 5044 §7.1.1", Offer { private_data: 61, ..usual }),
-        accepted("setup/private-data-512", "RFC 5044 §7.1.1", most_data),
+        accepted("setup/private-data", "RFC 5044 §7.1.1", Offer { private_data: 251, ..usual }),
         accepted("setup/reserved-flags", "RFC 5044 §7.1.1", Offer { reserved_flags: 7, ..usual }),
         accepted("setup/split-frame", "RFC 5044 §7.1.1", Offer { trickle: Some(5), ..usual }),
     ];
@@ -45,6 +40,17 @@ pub fn cases(role: Role) -> Vec<Case> {
         ]);
     }
     cases
+}
+
+/// Legal, but kept with the violations: such a Reply crashes the kernel under an siw initiator.
+pub fn longest_private_data() -> Case {
+    // Enhanced setup takes four bytes.
+    let offer = Offer { private_data: MAX_PRIVATE_DATA - 4, ..Offer::USUAL };
+    accepted("limit/private-data-512", "RFC 5044 §7.1.1", offer)
+}
+
+fn accepted(name: &'static str, rule: &'static str, offer: Offer) -> Case {
+    case(name, rule, "accepted", offer, |_| Ok("accepted".into()))
 }
 
 fn case(
@@ -80,10 +86,16 @@ fn no_crc(connection: &Connection) -> Outcome {
 }
 
 fn markers(peer: &mut Peer) -> Outcome {
-    let mut connection = peer.open(Offer { markers: true, ..Offer::USUAL })?;
+    let opened = peer.open(Offer { markers: true, ..Offer::USUAL });
+    if let Err(Miss::Unsupported(refusal)) = opened {
+        peer.note_markers(false);
+        // Unlike the other options, these are every sender's duty.
+        return Err(Miss::Fail(format!("no markers: {refusal}")));
+    }
+    let mut connection = opened?;
     connection.exchange_rtr()?;
     rping::rounds(&mut connection, &[SIZE; MARKED_ROUNDS])?;
-    peer.saw_markers();
+    peer.note_markers(true);
     Ok("correct markers".into())
 }
 
@@ -120,8 +132,4 @@ fn enhanced(connection: &Connection) -> Result<iwarp_mpa::Enhanced, Miss> {
 
 fn depth(depth: Depth) -> String {
     depth.get().map_or("0x3FFF".into(), |reads| reads.to_string())
-}
-
-fn verdict(passes: bool, observed: String) -> Outcome {
-    if passes { Ok(observed) } else { Err(Miss::Fail(observed)) }
 }

@@ -1,12 +1,12 @@
 //! Cases that break one rule each, and expect the Terminate that names it.
 
 use iwarp_rdmap::{
-    Cause, Opcode, ReadRequest, Remote,
+    Cause, Opcode, ReadRequest, Remote, Terminate,
     ddp::{Header, Msn, QueueNumber, Untagged},
 };
 
 use super::{
-    case::{Case, Miss, Role},
+    case::{Case, Miss, Outcome, Role, verdict},
     link::{self, Fault, Link, NOWHERE, UNGRANTED},
     rping::{self, ADVERT_LEN, Advert, SIZE},
 };
@@ -113,14 +113,23 @@ fn case(
         });
         prepared.map_err(|fault| Miss::from(fault).in_preparation())?;
         match connection.link.receive() {
-            Err(Fault::Terminate(it)) if !it.misencoded && causes.contains(&it.cause) => {
-                Ok(Fault::Terminate(it).to_string())
-            }
+            Err(Fault::Terminate(terminate)) => judge(terminate, causes),
             Err(Fault::Closed) => Err(Miss::Fail("it closed without a Terminate".into())),
             Err(fault) => Err(fault.into()),
             Ok(message) => Err(Miss::Fail(format!("it went on with a {:?}", message.opcode))),
         }
     })
+}
+
+fn judge(mut terminate: Terminate, causes: &[Cause]) -> Outcome {
+    // Without flags, siw's 0/2/5 is a valid 2/0/5. Only knowing the offence tells them apart.
+    let (layer, error_type, code) = terminate.cause.numbers();
+    let swapped = Cause::new(error_type, layer, code);
+    if !terminate.misencoded && !causes.contains(&terminate.cause) && causes.contains(&swapped) {
+        (terminate.cause, terminate.misencoded) = (swapped, true);
+    }
+    let passes = !terminate.misencoded && causes.contains(&terminate.cause);
+    verdict(passes, Fault::Terminate(terminate).to_string())
 }
 
 fn bad_send(
