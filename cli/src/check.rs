@@ -74,16 +74,20 @@ pub struct Options {
 }
 
 impl Options {
-    fn selected_cases(&self) -> Result<Vec<Case>, Usage> {
-        let role = if self.listen.is_some() { Role::Responder } else { Role::Initiator };
-        let mut cases = if self.gate { gate::cases() } else { setup::cases(role) };
-        if !self.gate {
-            cases.extend(transfer::cases(role));
-        }
+    fn rping_cases(&self, role: Role) -> Vec<Case> {
+        let mut cases = setup::cases(role);
+        cases.extend(transfer::cases(role));
         if self.violations {
             cases.extend(violation::cases(role));
-            cases.push(setup::longest_private_data());
         }
+        cases.push(setup::split_frame());
+        cases.extend(self.violations.then(setup::longest_private_data));
+        cases
+    }
+
+    fn selected_cases(&self) -> Result<Vec<Case>, Usage> {
+        let role = if self.listen.is_some() { Role::Responder } else { Role::Initiator };
+        let mut cases = if self.gate { gate::cases() } else { self.rping_cases(role) };
         let matches = |case: &Case, prefix: &String| case.name.starts_with(prefix);
         if let Some(stray) = self.cases.iter().find(|it| !cases.iter().any(|c| matches(c, it))) {
             let names = cases.iter().map(|case| case.name).collect::<Vec<_>>().join(", ");

@@ -26,7 +26,6 @@ pub fn cases(role: Role) -> Vec<Case> {
         Case::new("setup/markers", "RFC 5044 §4.3", "markers on request", markers),
         accepted("setup/private-data", "RFC 5044 §7.1.1", Offer { private_data: 251, ..usual }),
         accepted("setup/reserved-flags", "RFC 5044 §7.1.1", Offer { reserved_flags: 7, ..usual }),
-        accepted("setup/split-frame", "RFC 5044 §7.1.1", Offer { trickle: Some(5), ..usual }),
     ];
     if role == Role::Initiator {
         let (plain, free) = (Offer::CLIENT_SERVER, Offer { depth: None, ..usual });
@@ -40,6 +39,11 @@ pub fn cases(role: Role) -> Vec<Case> {
         ]);
     }
     cases
+}
+
+/// Runs late, because an siw initiator that gets such a Reply hangs, and is not restarted.
+pub fn split_frame() -> Case {
+    accepted("setup/split-frame", "RFC 5044 §7.1.1", Offer { trickle: Some(5), ..Offer::USUAL })
 }
 
 /// Legal, but kept with the violations: such a Reply crashes the kernel under an siw initiator.
