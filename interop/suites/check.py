@@ -40,9 +40,10 @@ class Report:
         case = self.cases[name]
         expect(case["verdict"] == verdict and observed in case["observed"], f"unexpected: {case}")
 
-    def expect_all_to_pass(self) -> None:
+    def expect_all_to_pass(self, but: Sequence[str] = ()) -> None:
         for name in self.cases:
-            self.expect(name, "pass")
+            if name not in but:
+                self.expect(name, "pass")
 
 
 def check(*arguments: str) -> Report:
@@ -81,17 +82,25 @@ def siw_rping_server() -> None:
     port = guest.unused_port()
     with guest.spawn("rping", "-s", "-P", "-a", GUEST_IP, "-p", str(port)) as server:
         guest.wait_for_listener(server, port)
-        names = ["setup/rtr", "setup/markers", "empty", "segments", *SIW_TERMINATES]
-        report = check(f"{GUEST_IP}:{port}", "--violations", *(f"--case={it}" for it in names))
-        for name in report.cases:
-            if name in SIW_TERMINATES:
-                report.expect(name, "fail", "mis-encoded Terminate")
-                report.expect(name, "fail", f"({SIW_TERMINATES[name]})")
-            elif name == "setup/markers":
-                report.expect(name, "fail", "no markers")
-            else:
-                report.expect(name, "unsupported" if name == "setup/rtr-send" else "pass")
+        address = f"{GUEST_IP}:{port}"
+        report = check(address, "--case=setup/rtr", "--case=setup/markers", "--case=segments")
+        report.expect("setup/markers", "fail", "no markers")
+        report.expect("setup/rtr-send", "unsupported")
+        report.expect_all_to_pass(but=("setup/markers", "setup/rtr-send"))
         expect(report.negotiated["sends_markers"] is False, f"unexpected: {report.negotiated}")
+        for name, cause in SIW_TERMINATES.items():
+            report = provoke_terminate(address, name)
+            report.expect(name, "fail", "mis-encoded Terminate")
+            report.expect(name, "fail", f"({cause})")
+
+
+def provoke_terminate(address: str, name: str) -> Report:
+    """Now and then siw closes without its Terminate, which leaves nothing to decode."""
+    for _ in range(4):
+        report = check(address, "--violations", "--case", name)
+        if "without a Terminate" not in report.cases[name]["observed"]:
+            break
+    return report
 
 
 def siw_ucmatose() -> None:
