@@ -129,8 +129,17 @@ pub struct Ends {
 }
 
 impl Ends {
-    /// Where to run both ends.
-    pub const LOOPBACK: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
+    /// Where to run both ends: on loopback, unless a real device serves only other addresses.
+    pub fn own_address(&self) -> Result<SocketAddr> {
+        let loopback = (Ipv4Addr::LOCALHOST, 0).into();
+        let device = self.device(loopback)?;
+        if device.is_software() {
+            return Ok(loopback);
+        }
+        let mut addresses = if_addrs::get_if_addrs()?.into_iter().map(|it| (it.ip(), 0).into());
+        let served = addresses.find(|address| device.serves(*address));
+        served.with_context(|| format!("{} serves none of this host's addresses", device.name()))
+    }
 
     /// The device by which to listen on, or to reach, `address`.
     pub fn device(&self, address: SocketAddr) -> Result<Device> {

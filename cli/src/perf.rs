@@ -85,7 +85,7 @@ pub fn run(options: &Options) -> Result<()> {
     let (address, _session) = match &ends.server {
         Some(endpoint) => endpoint.try_each(|address| Ok((address, trial::join(address)?)))?,
         None => {
-            let server = listen(Ends::LOOPBACK)?;
+            let server = listen(ends.own_address()?)?;
             let address = server.address()?;
             let serve = move || {
                 pin_to(1);

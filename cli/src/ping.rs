@@ -56,7 +56,7 @@ pub fn run(options: &Options) -> Result<()> {
     let link = match &ends.server {
         Some(endpoint) => endpoint.try_each(connect)?,
         None => {
-            let listener = listen(Ends::LOOPBACK)?;
+            let listener = listen(ends.own_address()?)?;
             let address = listener.address();
             // The client's checks cover both ends.
             let serve = move || server::serve(listener.requests().next());

@@ -22,10 +22,12 @@ pub struct Capabilities {
     pub wire_options: bool,
     /// Whether a message waits for a receive to be posted. If not, it ends the connection.
     pub waits_for_receives: bool,
-    /// Whether an error is reported with the cause that its Terminate gave.
+    /// Whether a Terminate is reported with its cause. If not, it may look like any other close.
     pub terminate_causes: bool,
     /// Whether MPA can start on a TCP stream of the application's.
     pub used_streams: bool,
+    /// Whether solicited messages are told from others. If not, each wakes as if it were.
+    pub solicited_events: bool,
     /// Immediate Data (RFC 7306).
     pub immediates: bool,
     /// Atomics (RFC 7306).
@@ -59,6 +61,7 @@ const SOFTWARE: Capabilities = Capabilities {
     waits_for_receives: true,
     terminate_causes: true,
     used_streams: true,
+    solicited_events: true,
     immediates: true,
     atomics: true,
     windows: true,
@@ -150,6 +153,14 @@ impl Device {
     /// Whether it is this crate's own software RNIC.
     pub fn is_software(&self) -> bool {
         matches!(self.0.backend, backend::Device::Software)
+    }
+
+    /// Whether connections can use it from this address of the host's own.
+    pub fn serves(&self, local: SocketAddr) -> bool {
+        match self.0.backend {
+            backend::Device::Software => true,
+            backend::Device::RdmaCore(device) => device.serves(local),
+        }
     }
 
     /// What it can do.

@@ -68,7 +68,10 @@ fn only_a_solicited_send_wakes_who_asked_for_that() {
     server.receives.arm(Wake::Solicited).unwrap();
     run(&client, Work::send(b"plain"));
     eventually(|| server.receives.poll().is_some());
-    assert!(!is_readable(descriptor, Duration::ZERO));
+    match iwarp_tests::device().capabilities().solicited_events {
+        true => assert!(!is_readable(descriptor, Duration::ZERO)),
+        false => assert!(is_readable(descriptor, PATIENCE)),
+    }
     run(&client, Work::send(b"urgent").solicited());
     assert!(is_readable(descriptor, PATIENCE));
     assert_eq!(message(&server), b"urgent");

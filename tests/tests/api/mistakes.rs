@@ -71,8 +71,6 @@ fn assert_terminated(offender: &Endpoint, victim: &Endpoint, cause: Cause) {
             panic!("{ends:?}");
         };
         assert_eq!([sent.cause, received.cause], [cause; 2]);
-    } else {
-        assert!(!ends[0].is_orderly(), "{ends:?}");
     }
 }
 

@@ -5,7 +5,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use iwarp::{Access, Buffer, Completion, Config, ConnectRequest, Error, Kind, Listener, Region, Work};
+use iwarp::{
+    Access, Buffer, Completion, Config, ConnectRequest, Error, Kind, Listener, Region, Work,
+};
 use iwarp_tests::{Endpoint, PATIENCE, any_port, connected_with, device};
 
 pub const MIB: usize = 1 << 20;

@@ -1,6 +1,6 @@
 //! Bytes arrive, whatever the operation, the size and the memory.
 
-use iwarp::{Buffers, Config, Kind, Work};
+use iwarp::{Buffers, Config, Error, Kind, Work};
 use iwarp_tests::{connected, device, pattern};
 
 use crate::support::*;
@@ -26,7 +26,7 @@ fn every_operation_and_size(crc: bool, markers: bool) {
                 assert_eq!((sent.id, sent.kind), (2, Kind::Send));
                 let got = far.received();
                 assert_eq!((got.id, got.kind, got.len), (1, Kind::Receive, size as u32));
-                assert_eq!(got.solicited, solicited && device().is_software());
+                assert_eq!(got.solicited, solicited && device().capabilities().solicited_events);
                 assert!(contents(&got) == bytes, "Send of {size}");
             }
 
@@ -140,7 +140,11 @@ fn slices_of_regions_are_sources_and_sinks() {
 #[test]
 fn a_region_answers_to_the_address_that_it_was_given() {
     let (client, server) = connected();
-    let target = server.domain.region_at(1 << 40, 4, READ_WRITE).unwrap();
+    let target = server.domain.region_at(1 << 40, 4, READ_WRITE);
+    if !device().capabilities().region_bases {
+        return assert!(matches!(target, Err(Error::Unsupported(_))));
+    }
+    let target = target.unwrap();
     assert_eq!(target.remote().address, 1 << 40);
     run(&client, Work::write(b"xy", target.remote().slice(2..).unwrap()));
     ping(&client, &server);

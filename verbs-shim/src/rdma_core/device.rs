@@ -3,13 +3,13 @@
 use std::{
     io,
     net::SocketAddr,
-    sync::{Arc, LazyLock},
+    sync::{Arc, LazyLock, OnceLock},
 };
 
 use iwarp_rnic::limits;
 
 use super::{
-    ffi::{Context, Pd},
+    ffi::{Context, Cq, Pd},
     pump::Pump,
     queue_pair::HIDDEN_SENDS,
 };
@@ -17,6 +17,9 @@ use crate::{Capabilities, Rtr, RtrSet};
 
 /// The vendor ID of Linux's siw.
 const SIW: u32 = 0x62_6D74;
+/// siw's provider takes a queue that the kernel maps at offset 0x90000 for a failure, and the next
+/// attempt gets the same offset. A first, unused queue of this many entries covers that place.
+const SIW_FILLER: u32 = 1 << 15;
 /// siw and Chelsio's driver hold the length, with 4 bytes of MPA's own, in one byte.
 const PORTABLE_PRIVATE_DATA: u16 = 251;
 
@@ -26,6 +29,8 @@ pub(crate) struct Device {
     pub(crate) name: String,
     pub(crate) is_iwarp: bool,
     pub(crate) capabilities: Capabilities,
+    is_siw: bool,
+    filler: OnceLock<Option<Cq>>,
 }
 
 /// Every device, or why rdma-core cannot be used. They are looked for once.
@@ -40,15 +45,17 @@ pub(crate) fn devices() -> Result<&'static [Device], &'static str> {
 impl Device {
     fn new(context: Context) -> io::Result<Self> {
         let ((name, is_iwarp), (device, port)) = (context.identity(), context.attributes()?);
+        let is_siw = device.vendor_id == SIW;
         let count = |limit: i32| u32::try_from(limit).unwrap_or(0);
         let read_depth = count(device.max_qp_rd_atom.min(device.max_qp_init_rd_atom));
         let capabilities = Capabilities {
             rtr: RtrSet::from_iter([Rtr::Write, Rtr::Send]),
-            enforces_gate: device.vendor_id != SIW,
+            enforces_gate: !is_siw,
             wire_options: false,
             waits_for_receives: !is_iwarp,
             terminate_causes: false,
             used_streams: false,
+            solicited_events: false,
             immediates: false,
             atomics: false,
             windows: false,
@@ -62,10 +69,13 @@ impl Device {
             max_read_depth: read_depth.min(limits::READ_DEPTH.into()) as u16,
             max_private_data: PORTABLE_PRIVATE_DATA,
         };
-        Ok(Self { context, name, is_iwarp, capabilities })
+        Ok(Self { context, name, is_iwarp, capabilities, is_siw, filler: OnceLock::new() })
     }
 
     pub(crate) fn domain(&'static self) -> io::Result<Arc<Pd>> {
+        if self.is_siw {
+            self.filler.get_or_init(|| Cq::new(&self.context, SIW_FILLER).ok());
+        }
         Pd::new(&self.context)
     }
 

@@ -33,17 +33,22 @@ impl Listener {
         config: &Config,
         observer: impl Fn(Incoming) + Send + Sync + 'static,
     ) -> io::Result<Self> {
-        let pump = Pump::get()?;
-        let id = pump.channel.create_id()?;
         if !address.ip().is_unspecified() && !device.serves(address) {
             let why = format!("the device {} does not serve that address", device.name);
             return Err(io::Error::new(io::ErrorKind::AddrNotAvailable, why));
         }
-        id.bind(address)?;
         let greeter = Arc::new(Greeter { device, observer: Box::new(observer) });
-        let handler: Weak<Greeter> = Arc::downgrade(&greeter);
-        let subscription = pump.subscribe(id.key(), handler);
-        id.listen(config.backlog)?;
+        let (pump, handler): (_, Weak<Greeter>) = (Pump::get()?, Arc::downgrade(&greeter));
+        let listen = || {
+            let id = pump.channel.create_id()?;
+            id.bind(address)?;
+            let subscription = pump.subscribe(id.key(), handler.clone());
+            id.listen(config.backlog).map(|()| (subscription, id))
+        };
+        // rdma_cm chooses a port without knowing which ones TCP has in use.
+        let retries = if address.port() == 0 { 8 } else { 0 };
+        let (subscription, id) =
+            (0..retries).fold(listen(), |tried, _| tried.or_else(|_| listen()))?;
         let address = id.local().unwrap_or(address);
         Ok(Self { _subscription: subscription, _id: id, _greeter: greeter, address })
     }

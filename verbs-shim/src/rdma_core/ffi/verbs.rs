@@ -235,7 +235,6 @@ pub(crate) struct SendRequest<'a> {
     pub(crate) id: u64,
     pub(crate) operation: Operation,
     pub(crate) sges: &'a [Sge],
-    pub(crate) fence: bool,
 }
 
 impl SendRequest<'_> {
@@ -244,7 +243,7 @@ impl SendRequest<'_> {
             wr_id: self.id,
             sg_list: self.sges.as_ptr().cast_mut().cast(),
             num_sge: self.sges.len() as _,
-            send_flags: IBV_SEND_SIGNALED | if self.fence { IBV_SEND_FENCE } else { 0 },
+            send_flags: IBV_SEND_SIGNALED,
             ..Default::default()
         };
         let (opcode, remote) = match self.operation {

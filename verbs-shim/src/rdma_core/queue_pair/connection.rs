@@ -147,6 +147,9 @@ impl Connection {
         if wire(config) != wire(&default) {
             return Err(Error::Unsupported("a choice of CRC, markers or MPA revision"));
         }
+        if config.pcap.is_some() {
+            return Err(Error::Unsupported("recording to a pcap file"));
+        }
         if config.rtr != RtrSet::NONE && config.rtr.intersection(can.rtr) == RtrSet::NONE {
             return Err(Error::Unsupported("a Read as the only ready-to-receive message"));
         }
@@ -213,11 +216,12 @@ impl Connection {
                 self.close(End::Interrupted(Wait::FirstFrame));
             }
             RDMA_CM_EVENT_DISCONNECTED => self.close(End::Closed),
-            // A refusal by TCP looks like a rejection without a reason.
-            RDMA_CM_EVENT_REJECTED if !event.private_data.is_empty() => {
+            // This error without a reason is TCP's. siw gives another for a rejection.
+            RDMA_CM_EVENT_REJECTED
+                if event.status != -libc::ECONNREFUSED || !event.private_data.is_empty() =>
+            {
                 self.close(End::rejected(event.private_data));
             }
-            RDMA_CM_EVENT_REJECTED if event.status >= 0 => self.close(End::rejected(Vec::new())),
             RDMA_CM_EVENT_TIMEWAIT_EXIT | RDMA_CM_EVENT_ADDR_CHANGE => {}
             _ if event.status < 0 => return Err(io::Error::from_raw_os_error(-event.status)),
             other => return Err(io::Error::other(format!("rdma_cm reports event {other}"))),
@@ -391,6 +395,7 @@ impl Connection {
             }
             (None, end) => end,
         };
+        tracing::debug!(%end, "connection ended");
         self.shut_down();
         self.requests.flush();
         self.lifecycle.ended(end);

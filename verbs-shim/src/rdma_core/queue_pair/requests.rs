@@ -6,16 +6,16 @@ use iwarp_rnic::{self as rnic, Action, Capacity, Operation, Outlet, Payload, Sge
 use iwarp_sys::*;
 
 use crate::{
-    Access, Buffers, Cause, Error, Kind, Pool, PostError, ProtectionDomain, Region, Result, Status,
+    Access, Buffers, Cause, Error, Kind, Pool, PostError, ProtectionDomain, Region, Result, Slice,
+    Status,
     backend::Parts,
     completion::Ticket,
     memory::{Sges, Use},
     rdma_core::ffi::{CmId, SendRequest},
 };
 
-/// The `wr_id` of every send and of every receive: each queue completes in order.
-const SEND: u64 = 0;
-const RECEIVE: u64 = 1;
+/// A `wr_id` counts a queue's requests, from 0 for sends and from here for receives.
+const FIRST_RECEIVE: u64 = 1 << 63;
 /// The most memory that is kept for later Reads.
 const SPARE_BYTES: usize = 16 << 20;
 
@@ -33,13 +33,13 @@ struct Request {
     _inline: Buffers,
     /// An iWARP device needs the sink of a Read open to the peer, which a buffer must never be.
     sink: Option<Region>,
-    /// How it ends, if the connection does first.
-    fate: Status,
+    /// What the device has reported. siw reports a Write ahead of the Read before it.
+    reported: Option<Status>,
 }
 
 impl Request {
     fn new(ticket: Option<Ticket>, operation: Option<Operation>) -> Self {
-        let (sges, _inline, fate) = (Sges::new(), Buffers::default(), Status::Flushed);
+        let (sges, _inline, reported) = (Sges::new(), Buffers::default(), None);
         Self {
             ticket,
             operation,
@@ -49,7 +49,7 @@ impl Request {
             fence: false,
             _inline,
             sink: None,
-            fate,
+            reported,
         }
     }
 }
@@ -57,20 +57,21 @@ impl Request {
 #[derive(Debug)]
 struct Queue {
     requests: VecDeque<Request>,
-    /// How many of the first are with the device, and how many of those it has failed.
+    /// The `wr_id` of the first.
+    first_id: u64,
+    /// How many of the first are with the device.
     submitted: usize,
-    failed: usize,
     hidden: usize,
     depth: usize,
     outlet: Outlet<Ticket>,
 }
 
 impl Queue {
-    fn new(depth: u32, outlet: Outlet<Ticket>) -> Self {
+    fn new(first_id: u64, depth: u32, outlet: Outlet<Ticket>) -> Self {
         Self {
             requests: VecDeque::new(),
             submitted: 0,
-            failed: 0,
+            first_id,
             hidden: 0,
             depth: depth as usize,
             outlet,
@@ -88,9 +89,21 @@ impl Queue {
         self.hidden += 1;
     }
 
-    fn submit(&mut self, post: impl Fn(&Request) -> io::Result<()>) -> io::Result<()> {
+    /// Takes the first request, if it has succeeded. One that failed keeps its memory until the
+    /// flush, since the device may not be done with it.
+    fn retire(&mut self) -> Option<Request> {
+        let first = self.requests.pop_front_if(|first| first.reported == Some(Status::Success))?;
+        (self.first_id, self.submitted) = (self.first_id + 1, self.submitted - 1);
+        Some(first)
+    }
+
+    fn submit(&mut self, post: impl Fn(u64, &Request) -> io::Result<()>) -> io::Result<()> {
         for request in self.requests.range(self.submitted..) {
-            post(request)?;
+            // The device's own fence would not wait for the copy out of a Read's sink.
+            if request.fence && self.requests.range(..self.submitted).any(|it| it.sink.is_some()) {
+                break;
+            }
+            post(self.first_id + self.submitted as u64, request)?;
             self.submitted += 1;
         }
         Ok(())
@@ -114,6 +127,8 @@ pub(super) struct Requests {
     number: u32,
     domain: ProtectionDomain,
     inline: Pool,
+    /// siw refuses a receive without a list, so an empty one names this.
+    nothing: Slice,
     spare_sinks: Vec<Region>,
     pub(super) overflowed: bool,
 }
@@ -130,12 +145,17 @@ impl Requests {
             Error::check_limit(what, asked.into(), limit.into())?;
         }
         Ok(Self {
-            sends: Queue::new(capacity.sends, Outlet::new(parts.sends.queue.clone())),
-            receives: Queue::new(capacity.receives, Outlet::new(parts.receives.queue.clone())),
+            sends: Queue::new(0, capacity.sends, Outlet::new(parts.sends.queue.clone())),
+            receives: Queue::new(
+                FIRST_RECEIVE,
+                capacity.receives,
+                Outlet::new(parts.receives.queue.clone()),
+            ),
             capacity,
             number: parts.number,
             domain: parts.domain.clone(),
             inline: parts.domain.pool(capacity.sends as usize, capacity.inline as usize)?,
+            nothing: parts.domain.buffer(0)?.freeze(),
             spare_sinks: Vec::new(),
             overflowed: false,
         })
@@ -239,61 +259,63 @@ impl Requests {
     }
 
     pub(super) fn submit_sends(&mut self, id: &CmId) -> io::Result<()> {
-        self.sends.submit(|Request { operation, sges, fence, .. }| {
+        self.sends.submit(|wr_id, Request { operation, sges, .. }| {
             let operation = operation.ok_or(io::ErrorKind::InvalidInput)?;
-            id.post_send(SendRequest { id: SEND, operation, sges, fence: *fence })
+            id.post_send(SendRequest { id: wr_id, operation, sges })
         })
     }
 
     pub(super) fn submit_receives(&mut self, id: &CmId) -> io::Result<()> {
-        self.receives.submit(|request| id.post_receive(RECEIVE, &request.sges))
+        let nothing = [self.nothing.origin()];
+        self.receives.submit(|wr_id, Request { sges, .. }| {
+            id.post_receive(wr_id, if sges.is_empty() { &nothing } else { sges })
+        })
     }
 
     /// Whether the device has reported on all that it was given.
     pub(super) fn is_drained(&self) -> bool {
-        [&self.sends, &self.receives].iter().all(|queue| queue.failed == queue.submitted)
+        let is_reported =
+            |it: &Queue| it.requests.range(..it.submitted).all(|it| it.reported.is_some());
+        is_reported(&self.sends) && is_reported(&self.receives)
     }
 
-    /// Counts off the oldest request of its queue. One that failed keeps its memory until the
-    /// [flush](Self::flush), since the device may not be done with it.
+    /// Notes a report of the device's, and completes the requests whose turn has come.
     pub(super) fn count_off(&mut self, done: &ibv_wc) -> Progress {
-        let queue = if done.wr_id == SEND { &mut self.sends } else { &mut self.receives };
-        let status = status(done.status);
-        if status != Status::Success || queue.failed > 0 || queue.submitted == 0 {
-            let status = if status == Status::Success { Status::Flushed } else { status };
-            if queue.failed < queue.submitted {
-                queue.requests[queue.failed].fate = status;
-                queue.failed += 1;
+        let queue = if done.wr_id < FIRST_RECEIVE { &mut self.sends } else { &mut self.receives };
+        let index = done.wr_id.wrapping_sub(queue.first_id);
+        if index >= queue.submitted as u64 {
+            return Progress::Failed(Status::LocalFailure);
+        }
+        let (request, status) = (&mut queue.requests[index as usize], status(done.status));
+        request.reported = Some(status);
+        let progress = match request.operation {
+            _ if status != Status::Success => Progress::Failed(status),
+            None => {
+                request.len = done.byte_len;
+                Progress::Heard
             }
-            return Progress::Failed(status);
-        }
-        queue.submitted -= 1;
-        let Some(mut request) = queue.requests.pop_front() else { return Progress::Sent };
-        let was_answered = request.operation.is_none_or(|operation| operation.has_response());
-        if request.operation.is_none() {
-            request.len = done.byte_len;
-        }
-        if let (Some(sink), Some(ticket)) = (request.sink.take(), &mut request.ticket) {
-            ticket.buffers.fill_from(&sink);
-            if self.spare_sinks.iter().chain([&sink]).map(Region::len).sum::<usize>() <= SPARE_BYTES
-            {
-                self.spare_sinks.push(sink);
+            Some(Operation::Read(_)) => Progress::Heard,
+            Some(_) => Progress::Sent,
+        };
+        while let Some(mut request) = self.sends.retire().or_else(|| self.receives.retire()) {
+            if let (Some(sink), Some(ticket)) = (request.sink.take(), &mut request.ticket) {
+                ticket.buffers.fill_from(&sink);
+                let kept: usize = self.spare_sinks.iter().map(Region::len).sum();
+                self.spare_sinks.extend((kept + sink.len() <= SPARE_BYTES).then_some(sink));
             }
+            self.finish(request, Status::Success);
         }
-        self.finish(request, Status::Success);
-        if was_answered { Progress::Heard } else { Progress::Sent }
+        progress
     }
 
     /// Fails every request. The device must be done with them.
     pub(super) fn flush(&mut self) {
+        (self.sends.submitted, self.receives.submitted) = (0, 0);
         while let Some(request) =
             self.sends.requests.pop_front().or_else(|| self.receives.requests.pop_front())
         {
-            let fate = request.fate;
-            self.finish(request, fate);
-        }
-        for queue in [&mut self.sends, &mut self.receives] {
-            (queue.submitted, queue.failed) = (0, 0);
+            let failure = request.reported.filter(|status| *status != Status::Success);
+            self.finish(request, failure.unwrap_or(Status::Flushed));
         }
     }
 

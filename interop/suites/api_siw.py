@@ -1,0 +1,56 @@
+"""The tests of the safe API, run in the guest on siw through the rdma-core back end."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from harness import GUEST_IP, Case, Guest, Host, Siw, expect, iwarp
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+
+
+def cases() -> Iterator[Case]:
+    yield Case("siw-default/tests", api_tests, Siw.DEFAULT)
+    yield Case("siw-default/commands", commands, Siw.DEFAULT)
+
+
+def test_binary() -> str:
+    """The one that `cargo test --workspace` runs. It is built if need be."""
+    build = ["cargo", "test", "--offline", "--workspace", "--no-run", "--message-format=json"]
+    lines = Host().run(*build, "--manifest-path", str(CHECKOUT / "Cargo.toml"), timeout=600).stdout
+    messages = (json.loads(line) for line in lines.splitlines())
+    built = next(it["executable"] for it in messages if it.get("target", {}).get("name") == "api")
+    # The guest reads files slowly, and caches them by name.
+    copy = str(Path(f"api-{os.getpid()}").resolve())
+    Host().run("strip", "-o", copy, built)
+    return copy
+
+
+def api_tests() -> str:
+    device = ["IWARP_TEST_DEVICE=siw0", f"IWARP_TEST_ADDRESS={GUEST_IP}"]
+    output = Guest().run("env", *device, test_binary(), "--test-threads=4", timeout=240).stdout
+    passed = re.search(r"test result: ok\. (\d+) passed; 0 failed; 0 ignored", output)
+    expect(passed and int(passed[1]) > 0, "no test ran")
+    return f"{passed and passed[1]} tests"
+
+
+def commands() -> None:
+    guest, address = Guest(), f"{GUEST_IP}:{Guest.unused_port()}"
+    devices = json.loads(guest.run(*iwarp("devices", "--json")).stdout)["devices"]
+    kinds = {device["name"]: device["kind"] for device in devices}
+    expect(kinds == {"iwarp0": "software", "siw0": "rdma-core"}, f"the devices are {kinds}")
+
+    # No device is named, so the one that serves the address is used.
+    Guest.unused_port()
+    with guest.spawn(*iwarp("perf", "--listen", address, "--connections", "1")) as server:
+        guest.wait_for_listener(server, int(address.split(":")[1]) + 1)
+        brief = ["--size", "4K", "--rounds", "1", "--time", "20ms", "--json"]
+        report = json.loads(guest.run(*iwarp("perf", address, *brief)).stdout)
+        server.finish()
+    expect((report["device"], len(report["results"])) == ("siw0", 6), f"perf reports {report}")
+
+    ping = iwarp("ping", "--device", "siw0", "--size", "16M")
+    unprivileged = ["prlimit", "--memlock=1048576", "setpriv", "--bounding-set=-ipc_lock"]
+    guest.run(*unprivileged, *ping, status=1).expect_output("ulimit -l", "1024 KiB")
