@@ -7,6 +7,7 @@ mod async_event;
 mod completion;
 mod context;
 mod cq;
+mod direct;
 mod memory;
 mod modify;
 mod numbers;
@@ -16,5 +17,6 @@ mod query;
 mod srq;
 
 pub(crate) use self::{
-    async_event::*, context::*, cq::*, memory::*, modify::*, qp::*, query::*, srq::*,
+    async_event::*, context::*, cq::*, memory::*, modify::*, numbers::Manager, qp::*, query::*,
+    srq::*,
 };

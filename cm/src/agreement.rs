@@ -54,6 +54,13 @@ impl Agreement {
         }
     }
 
+    pub(crate) fn with_itself(config: &Config) -> Self {
+        let Config { revision, markers, crc, .. } = *config;
+        let (rejected, enhanced, private_data) = (false, None, Vec::new());
+        let own = Startup { revision, markers, crc, rejected, enhanced, private_data };
+        Self::basic(Role::Initiator, config, own)
+    }
+
     pub(crate) fn outbound(&self) -> Framing {
         Framing { crc: self.crc, markers: self.sends_markers }
     }

@@ -178,6 +178,20 @@ impl<T> Connection<T> {
         Ok(())
     }
 
+    /// Starts on a transport that returns whatever is sent, so that there is nobody to negotiate
+    /// with. It is established at once.
+    ///
+    /// # Panics
+    /// Unless the stage is [`Stage::Idle`].
+    pub fn loop_back(&mut self, config: &Config, host: &mut impl Host<Tag = T>) {
+        let agreement = Agreement::with_itself(config);
+        self.start(config, Vec::new());
+        self.stream.start(agreement.read_depths);
+        let sender = Sender::Open(mpa::Framer::initiator(agreement.outbound()));
+        self.phase = Phase::Open(Open::new(agreement, sender));
+        self.establish(host);
+    }
+
     fn start(&mut self, config: &Config, startup: Vec<u8>) {
         assert_eq!(self.stage(), Stage::Idle, "a connection starts only once");
         self.config = config.clone();

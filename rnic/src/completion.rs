@@ -63,6 +63,8 @@ pub enum Status {
     Success,
     /// The connection ended first.
     Flushed,
+    /// It was the first to find that the peer of a queue pair that outlives it is gone.
+    PeerLost,
     /// The peer's message was longer than the receive.
     TooLong,
     /// It could not be carried out on this side.
@@ -76,6 +78,7 @@ impl fmt::Display for Status {
         match self {
             Self::Success => f.write_str("success"),
             Self::Flushed => f.write_str("the connection ended before the request finished"),
+            Self::PeerLost => f.write_str("the peer is gone"),
             Self::TooLong => f.write_str("the peer's message is longer than the posted receive"),
             Self::LocalFailure => f.write_str(
                 "the request failed on this side: its memory or key is not valid, or the \

@@ -13,6 +13,7 @@
 //! Observers are called with a lock held, on whichever thread made the progress. They may queue
 //! what they learn, in an [`EventQueue`] for example, but must not call back into their source.
 
+mod alarm;
 mod capture;
 mod completion;
 mod completion_queue;
@@ -34,6 +35,7 @@ mod socket;
 mod sync;
 mod work;
 
+pub use alarm::Alarm;
 pub use completion::{Completion, Kind, Status};
 pub use completion_queue::{CompletionQueue, Notice, Outlet, Wake};
 pub use error::{Error, Refused};

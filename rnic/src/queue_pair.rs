@@ -9,7 +9,7 @@ mod queues;
 
 use std::{
     fmt,
-    net::{SocketAddr, TcpStream},
+    net::{Ipv4Addr, SocketAddr, TcpStream},
     sync::{
         Arc, MutexGuard, Weak,
         atomic::{AtomicU32, Ordering},
@@ -19,10 +19,14 @@ use std::{
 
 use rustix::event::epoll::EventFlags;
 
-use self::{driver::Driver, link::Origin, queues::Queues};
+use self::{
+    driver::Driver,
+    link::Origin,
+    queues::{Queues, Solitude},
+};
 use crate::{
-    Addresses, Agreement, CompletionQueue, Config, Domain, End, Error, Incoming, Port, Refused,
-    Role, Sge, SharedReceiveQueue, Stage, Work,
+    Access, Addresses, Agreement, CompletionQueue, Config, Domain, End, Error, Incoming, Port,
+    Refused, Role, Sge, SharedReceiveQueue, Stage, Work,
     capture::{CaptureFile, Tap},
     engine::{Source, Token},
     incoming::DECIDED,
@@ -173,6 +177,35 @@ impl<T: Send + 'static> QueuePair<T> {
         Ok(())
     }
 
+    /// Becomes its own peer, over a TCP socket that is connected to itself.
+    pub fn connect_to_itself(&self, config: &Config) -> Result<(), Error> {
+        let mut driver = self.idle()?;
+        let port = Port::bind((Ipv4Addr::LOCALHOST, 0).into(), Default::default())?;
+        let address = port.address();
+        let (socket, addresses) = socket::dial(Some(port), address)?;
+        let Driver { connection, queues, .. } = &mut *driver;
+        queues.addresses = Some(addresses);
+        connection.loop_back(config, queues);
+        driver.attach(Ok((Arc::new(socket), addresses, Tap::default())), Origin::Given, config);
+        Ok(())
+    }
+
+    /// Until the next [reset](Self::reset), lets the peer use only these rights of any region.
+    pub fn restrict(&self, rights: Access) {
+        self.0.lock().queues.remote_rights = rights;
+    }
+
+    /// Until the next [reset](Self::reset), keeps quiet when the peer goes away, as InfiniBand
+    /// does: receives stay posted, and the end is reported only when a send has failed.
+    pub fn outlive_peer(&self) {
+        self.0.lock().queues.solitude = Solitude::Tolerated;
+    }
+
+    /// Whether the send queue holds an unfinished request.
+    pub fn has_sends(&self) -> bool {
+        self.0.lock().connection.pending() > 0
+    }
+
     fn idle(&self) -> Result<MutexGuard<'_, Driver<T>>, Error> {
         let driver = self.0.lock();
         match driver.connection.stage() {
@@ -209,8 +242,12 @@ impl<T: Send + 'static> QueuePair<T> {
     pub fn abort(&self, end: End) {
         let mut driver = self.0.lock();
         driver.transmit();
+        if matches!(end, End::Aborted) && matches!(driver.queues.solitude, Solitude::Tolerated) {
+            driver.queues.solitude = Solitude::Reported;
+        }
         driver.connection.fail(end);
         driver.settle();
+        driver.queues.end_solitude();
     }
 
     /// Ends the connection without completions or events, and becomes idle again.
@@ -248,6 +285,9 @@ impl<T: Send + 'static> Posting<'_, T> {
         let Driver { connection, queues, .. } = &mut *self.driver;
         let request = queues.prepare(work, connection.pending())?;
         connection.post(request, queues);
+        if connection.stage() == Stage::Closed {
+            queues.end_solitude();
+        }
         self.sent = true;
         Ok(())
     }
@@ -257,7 +297,7 @@ impl<T: Send + 'static> Posting<'_, T> {
     pub fn receive(&mut self, sges: &[Sge], tag: T) -> Result<(), Refused<T>> {
         let Driver { connection, queues, .. } = &mut *self.driver;
         queues.post_receive(sges, tag)?;
-        if connection.stage() == Stage::Closed {
+        if connection.stage() == Stage::Closed && !matches!(queues.solitude, Solitude::Begun(_)) {
             queues.flush_receives();
         }
         self.received = true;

@@ -58,6 +58,11 @@ impl Port {
         Ok(Self { address: local_address(&socket)?, socket })
     }
 
+    /// Lets the port be bound again, by number, while this holds it without listening.
+    pub fn share(&self) -> io::Result<()> {
+        self.socket.set_reuse_address(true)
+    }
+
     /// The address, with the port that the system chose.
     pub fn address(&self) -> SocketAddr {
         self.address

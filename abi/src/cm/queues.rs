@@ -69,7 +69,7 @@ impl Id {
                 });
             }
             // SAFETY: likewise.
-            unsafe { Qp::create(&mut whole) }
+            unsafe { Qp::create(&mut whole, verbs::Manager::Cm) }
         };
         let qp = create().inspect_err(|_| self.destroy_qp())?;
         let (initial, mask) = step_to(IBV_QPS_INIT, ReadDepths { ird: 0, ord: 0 });

@@ -60,6 +60,7 @@ fn status(status: Status, kind: Kind) -> u32 {
     match status {
         Status::Success => IBV_WC_SUCCESS,
         Status::Flushed => IBV_WC_WR_FLUSH_ERR,
+        Status::PeerLost => IBV_WC_RETRY_EXC_ERR,
         Status::TooLong => IBV_WC_LOC_LEN_ERR,
         Status::LocalFailure if kind == Kind::Bind => IBV_WC_MW_BIND_ERR,
         Status::LocalFailure => IBV_WC_LOC_PROT_ERR,

@@ -1,6 +1,9 @@
 //! A queue pair's state and attributes.
 
-use std::{ffi::c_int, sync::atomic::Ordering};
+use std::{
+    ffi::c_int,
+    sync::{Arc, atomic::Ordering},
+};
 
 use iwarp_rnic::{End, limits};
 use iwarp_sys::*;
@@ -16,30 +19,41 @@ impl Qp {
         self.reporter.state.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn modify(&self, asked: &ibv_qp_attr, mask: u32) -> Result<()> {
+    pub(crate) fn modify(self: &Arc<Self>, asked: &ibv_qp_attr, mask: u32) -> Result<()> {
         check(asked, mask)?;
         let mut attributes = lock(&self.attributes);
         let current = self.state();
         let next = if mask & IBV_QP_STATE == 0 { current } else { asked.qp_state };
         // rdma_cm moves a queue pair by itself, and programs repeat the steps that it has taken.
         let is_managed = lock(&self.reporter.owner).is_some();
+        let given = if mask & IBV_QP_ACCESS_FLAGS == 0 { &*attributes } else { asked };
+        let access = given.qp_access_flags;
         match (current, next) {
             (_, IBV_QPS_RESET) => {
                 self.reset();
                 self.reporter.state.store(next, Ordering::Relaxed);
             }
-            (_, IBV_QPS_ERR) => self.pair.abort(End::Aborted),
+            (_, IBV_QPS_ERR) => {
+                self.forget_peer();
+                self.pair.abort(End::Aborted);
+            }
             // This is how iWARP spells an orderly close.
             (IBV_QPS_RTS, IBV_QPS_SQD) => self.pair.disconnect(),
             (_, IBV_QPS_INIT | IBV_QPS_RTR | IBV_QPS_RTS) if is_managed => {}
             (IBV_QPS_INIT, IBV_QPS_RTR) if mask & IBV_QP_DEST_QPN != 0 => {
-                return Err(unsupported("connecting queue pairs without rdma_cm"));
+                self.name_peer(asked, access)?;
+                self.advance(current, next);
+            }
+            (IBV_QPS_RTR, IBV_QPS_RTS) if mask & IBV_QP_SQ_PSN != 0 => {
+                self.advance(current, next);
+                self.set_send_psn(asked.sq_psn);
             }
             (IBV_QPS_RESET | IBV_QPS_INIT, IBV_QPS_INIT)
             | (IBV_QPS_INIT, IBV_QPS_RTR)
             | (IBV_QPS_RTR | IBV_QPS_RTS, IBV_QPS_RTS) => self.advance(current, next),
             _ => return Err(invalid(format_args!("no way from state {current} to {next}"))),
         }
+        self.restrict(access);
         remember(&mut attributes, asked, mask);
         self.update(|public| public.qp_base.state = self.state());
         Ok(())

@@ -11,7 +11,9 @@ use std::{
 use iwarp_rnic::{Capacity, End, Event, Posting, QueuePair, QueuePairOptions};
 use iwarp_sys::*;
 
-use super::{Context, Cq, Pd, Srq, Tag, async_event::EventSource, numbers};
+use super::{
+    Context, Cq, Manager, Pd, Srq, Tag, async_event::EventSource, direct::Rendezvous, numbers,
+};
 use crate::{
     call::{INVALID, Result, in_out, invalid, pointer, status, unsupported},
     object::{Object, lock},
@@ -25,6 +27,7 @@ pub(crate) struct QpState {
     pub(super) signals_all: bool,
     /// As the program has set them, to be read back.
     pub(super) attributes: Mutex<ibv_qp_attr>,
+    pub(super) rendezvous: Mutex<Rendezvous>,
     /// Given up on destruction, even if an identifier still holds the queue pair for a moment.
     parents: Mutex<Option<Parents>>,
     pub(crate) context: Arc<Context>,
@@ -84,7 +87,10 @@ impl Qp {
     ///
     /// # Safety
     /// The objects that `asked` names are valid.
-    pub(crate) unsafe fn create(asked: &mut ibv_qp_init_attr_ex) -> Result<Arc<Self>> {
+    pub(crate) unsafe fn create(
+        asked: &mut ibv_qp_init_attr_ex,
+        manager: Manager,
+    ) -> Result<Arc<Self>> {
         check_kind(asked)?;
         // SAFETY: the caller's promise is the one needed.
         let (pd, sends, receives, srq) = unsafe {
@@ -99,7 +105,7 @@ impl Qp {
             owner: Mutex::new(None),
             has_srq: srq.is_some(),
         });
-        let qp = numbers::issue(|number| {
+        let qp = numbers::issue(manager, |number| {
             let options = QueuePairOptions {
                 domain: pd.domain.clone(),
                 send_queue: sends.queue.clone(),
@@ -120,6 +126,7 @@ impl Qp {
                 reporter,
                 signals_all: asked.sq_sig_all != 0,
                 attributes: Mutex::new(ibv_qp_attr { cap, ..Default::default() }),
+                rendezvous: Mutex::default(),
                 context: pd.context.clone(),
                 parents: Mutex::new(Some((pd, [sends, receives], srq))),
             };
@@ -155,6 +162,7 @@ impl Qp {
 
     /// Ends its connection without completions. The owner still hears of that.
     pub(super) fn reset(&self) {
+        self.forget_peer();
         self.pair.reset();
         self.reporter.tell_owner(Event::Ended { end: &End::Aborted, was_established: false });
     }
@@ -217,7 +225,9 @@ pub(crate) unsafe extern "C" fn ibv_create_qp(
 ) -> *mut ibv_qp {
     // SAFETY: see the module `verbs`.
     pointer(|| unsafe {
-        Ok(with_extended(pd, in_out(attributes)?, |asked| Qp::create(asked))?.publish().cast())
+        Ok(with_extended(pd, in_out(attributes)?, |asked| Qp::create(asked, Manager::Program))?
+            .publish()
+            .cast())
     })
 }
 
@@ -226,7 +236,7 @@ pub(super) unsafe extern "C" fn create_qp_ex(
     attributes: *mut ibv_qp_init_attr_ex,
 ) -> *mut ibv_qp {
     // SAFETY: see the module `verbs`.
-    pointer(|| Ok(unsafe { Qp::create(in_out(attributes)?) }?.publish().cast()))
+    pointer(|| Ok(unsafe { Qp::create(in_out(attributes)?, Manager::Program) }?.publish().cast()))
 }
 
 pub(super) unsafe extern "C" fn open_xrcd(_: *mut ibv_context, _: *mut c_void) -> *mut c_void {
@@ -237,6 +247,9 @@ pub(crate) unsafe extern "C" fn ibv_destroy_qp(qp: *mut ibv_qp) -> c_int {
     let close = |qp: &Arc<Qp>| {
         numbers::release(qp.read(|public| public.qp_base.qp_num));
         qp.reset();
+        // The last of a group drops its listeners, whose observer takes this lock.
+        let group = qp.rendezvous().group.take();
+        drop(group);
         lock(&qp.parents).take();
         Ok(qp.reporter.source.retire())
     };

@@ -13,7 +13,7 @@ use rustix::event::epoll::EventFlags;
 use super::{
     Shared,
     link::{Link, Origin},
-    queues::{Posted, Queues},
+    queues::{Posted, Queues, Solitude},
 };
 use crate::{
     Addresses, Cause, Config, End, Port, PortOptions, Role, Stage, Wait,
@@ -184,6 +184,8 @@ impl<T: Send + 'static> Driver<T> {
     /// Sends what the socket takes, and closes without completions or events.
     pub(super) fn close_silently(&mut self) {
         self.queues.silent = true;
+        self.queues.end_solitude();
+        self.queues.solitude = Solitude::Reported;
         self.transmit();
         self.connection.fail(End::Aborted);
         self.settle();

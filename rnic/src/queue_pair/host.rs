@@ -9,7 +9,7 @@ use iwarp_rdmap::{
 
 use super::{
     Event,
-    queues::{Local, Posted, Queues},
+    queues::{Local, Posted, Queues, Solitude},
 };
 use crate::{
     Access, Agreement, Atomic, Cause, End, Remote, Stag, Status,
@@ -27,7 +27,7 @@ impl<T> Queues<T> {
         right: Access,
     ) -> Result<(&Arc<Mapping>, usize), Revoked> {
         let mapping = self.cache.find(at.stag).ok_or(Revoked)?;
-        let is_allowed = mapping.access.contains(right)
+        let is_allowed = (mapping.access & self.remote_rights).contains(right)
             && mapping.domain == self.domain
             && mapping.stream().is_none_or(|stream| stream == self.stream);
         let offset = mapping.offset_of(at.offset, len).filter(|_| is_allowed).ok_or(Revoked)?;
@@ -61,6 +61,7 @@ impl<T> rdmap::Host for Queues<T> {
     #[inline]
     fn lookup(&mut self, stag: Stag) -> Option<Grant> {
         let mapping = self.cache.find(stag)?;
+        let rights = mapping.access & self.remote_rights;
         let invalidable = mapping.access.contains(Access::INVALIDATE);
         Some(Grant {
             buffer: TaggedBuffer {
@@ -68,10 +69,10 @@ impl<T> rdmap::Host for Queues<T> {
                 len: mapping.len() as u64,
                 associated: mapping.domain == self.domain
                     && mapping.stream().is_none_or(|stream| stream == self.stream),
-                writable: mapping.access.contains(Access::REMOTE_WRITE),
+                writable: rights.contains(Access::REMOTE_WRITE),
             },
-            readable: mapping.access.contains(Access::REMOTE_READ),
-            atomic: mapping.access.contains(Access::REMOTE_ATOMIC),
+            readable: rights.contains(Access::REMOTE_READ),
+            atomic: rights.contains(Access::REMOTE_ATOMIC),
             invalidable,
             shared: mapping.stream().is_none() && self.domain.is_shared(),
         })
@@ -181,6 +182,18 @@ impl<T> iwarp_cm::Host for Queues<T> {
     }
 
     fn ended(&mut self, end: &End, was_established: bool) {
+        let peer_has_left = matches!(
+            end,
+            End::Closed | End::Transport(_) | End::Interrupted(_) | End::Rejected { .. }
+        );
+        if let Solitude::Tolerated = std::mem::take(&mut self.solitude)
+            && peer_has_left
+            && self.addresses.is_some()
+        {
+            self.leave_line();
+            self.solitude = Solitude::Begun(Box::new(end.clone()));
+            return;
+        }
         if matches!(end, End::TerminateSent(it) if it.cause == Cause::MESSAGE_TOO_LONG) {
             self.complete_receive(Status::TooLong, Delivery::default());
         }

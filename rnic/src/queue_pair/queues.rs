@@ -6,8 +6,8 @@ use iwarp_rdmap::{Delivery, Outcome, Request};
 
 use super::{Capacity, Event, QueuePairOptions, batch::Loans};
 use crate::{
-    Access, Action, Addresses, Atomic, Completion, Domain, Error, Kind, Operation, Outlet, Payload,
-    Refused, Sge, SharedReceiveQueue, Stag, Status, Work, limits,
+    Access, Action, Addresses, Atomic, Completion, Domain, End, Error, Kind, Operation, Outlet,
+    Payload, Refused, Sge, SharedReceiveQueue, Stag, Status, Work, limits,
     memory::{List, PendingBind, Piece, Spares, StreamId, keys},
     receive_queue::{Place, Receive, ReceiveQueue, Waiter},
 };
@@ -29,7 +29,20 @@ pub(super) enum Local {
     Invalidate(Stag),
 }
 
+/// What a queue pair makes of losing its peer.
+#[derive(Debug, Default)]
+pub(super) enum Solitude {
+    #[default]
+    Reported,
+    /// It will keep quiet, unless a send fails.
+    Tolerated,
+    /// It is keeping quiet about this end.
+    Begun(Box<End>),
+}
+
 pub(super) struct Queues<T> {
+    pub(super) solitude: Solitude,
+    pub(super) remote_rights: Access,
     pub(super) domain: Domain,
     pub(super) stream: StreamId,
     pub(super) cache: keys::Cache,
@@ -69,6 +82,8 @@ impl<T> Queues<T> {
             None => ReceiveQueue::new(receives, receive_sges)?,
         };
         Ok(Self {
+            solitude: Solitude::Reported,
+            remote_rights: Access::all(),
             domain: options.domain,
             stream: StreamId::new(),
             cache: keys::Cache::default(),
@@ -93,7 +108,7 @@ impl<T> Queues<T> {
 
     /// Forgets the last connection.
     pub(super) fn reset(&mut self) {
-        self.stream = StreamId::new();
+        (self.stream, self.remote_rights) = (StreamId::new(), Access::all());
         self.sends.forget();
         self.receives.forget();
         (self.addresses, self.silent, self.overflowed) = (None, false, false);
@@ -201,8 +216,12 @@ impl<T> Queues<T> {
             Outcome::Done => Status::Success,
             Outcome::LocalFailure => Status::LocalFailure,
             Outcome::Refused(cause) => Status::Refused(cause),
-            _ => Status::Flushed,
+            _ if matches!(self.solitude, Solitude::Reported) => Status::Flushed,
+            _ => Status::PeerLost,
         };
+        if status != Status::Success && matches!(self.solitude, Solitude::Tolerated) {
+            self.solitude = Solitude::Reported;
+        }
         let len = if status == Status::Success { request.len } else { 0 };
         self.push(Completion { len, ..Completion::new(tag, kind, status, self.number) });
     }
@@ -245,6 +264,15 @@ impl<T> Queues<T> {
         let Delivery { len, solicited, invalidated, immediate, .. } = delivery;
         let completion = Completion::new(tag, Kind::Receive, status, self.number);
         self.push(Completion { len, solicited, invalidated, immediate, ..completion });
+    }
+
+    /// Reports an end that has been kept quiet.
+    pub(super) fn end_solitude(&mut self) {
+        if let Solitude::Begun(_) = self.solitude
+            && let Solitude::Begun(end) = std::mem::take(&mut self.solitude)
+        {
+            iwarp_cm::Host::ended(self, &end, true);
+        }
     }
 
     pub(super) fn flush_receives(&mut self) {

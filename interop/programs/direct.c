@@ -1,0 +1,244 @@
+/* Queue pairs that are connected by ibv_modify_qp. */
+#include "fixture.h"
+
+#include <sys/resource.h>
+
+struct side {
+    struct queues q;
+    struct ibv_qp *qp;
+};
+
+static void initialize(struct ibv_qp *qp, int access)
+{
+    struct ibv_qp_attr to = {.qp_state = IBV_QPS_INIT, .port_num = 1, .qp_access_flags = access};
+    OK(ibv_modify_qp(qp, &to, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
+}
+
+static struct side side_on(struct queues q, int access)
+{
+    struct ibv_qp_init_attr attributes = qp_attributes(q.cq);
+    struct side side = {q, ibv_create_qp(q.pd, &attributes)};
+    CHECK(side.qp);
+    initialize(side.qp, access);
+    return side;
+}
+
+static struct side make_side(void)
+{
+    return side_on(make_queues(open_device()), ALL_ACCESS);
+}
+
+static void to_rtr(struct side *side, uint32_t peer, uint32_t psn)
+{
+    struct ibv_qp_attr to = {
+        .qp_state = IBV_QPS_RTR, .path_mtu = IBV_MTU_1024, .dest_qp_num = peer, .rq_psn = psn,
+        .max_dest_rd_atomic = 1, .ah_attr.port_num = 1,
+    };
+    OK(ibv_modify_qp(side->qp, &to,
+                     IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                         IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER));
+}
+
+static void to_rts(struct side *side, struct side *peer, uint32_t send_psn, uint32_t receive_psn)
+{
+    to_rtr(side, peer->qp->qp_num, receive_psn);
+    struct ibv_qp_attr to = {.qp_state = IBV_QPS_RTS, .sq_psn = send_psn, .max_rd_atomic = 1};
+    OK(ibv_modify_qp(side->qp, &to,
+                     IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+                         IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC));
+}
+
+static void reincarnate(struct side *side)
+{
+    OK(ibv_modify_qp(side->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_RESET}, IBV_QP_STATE));
+    initialize(side->qp, ALL_ACCESS);
+}
+
+static void expect(struct side *side)
+{
+    struct ibv_sge sge = {(uintptr_t)side->q.buffer + 64, 64, side->q.mr->lkey};
+    struct ibv_recv_wr *bad, wr = {.sg_list = &sge, .num_sge = 1};
+    OK(ibv_post_recv(side->qp, &wr, &bad));
+}
+
+/* Sends the queue pair's number, or reads eight bytes of `target`. */
+static void post(struct side *side, struct side *target)
+{
+    struct ibv_sge sge = {(uintptr_t)&side->qp->qp_num, 4, 0};
+    struct ibv_send_wr *bad, wr = {.sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND};
+    wr.send_flags = IBV_SEND_INLINE;
+    if (target) {
+        sge = (struct ibv_sge){(uintptr_t)side->q.buffer, 8, side->q.mr->lkey};
+        wr.opcode = IBV_WR_RDMA_READ;
+        wr.wr.rdma.remote_addr = (uintptr_t)target->q.buffer + 64;
+        wr.wr.rdma.rkey = target->q.mr->rkey;
+    }
+    OK(ibv_post_send(side->qp, &wr, &bad));
+}
+
+static void arrives(struct side *from, struct side *to)
+{
+    EQUAL(completion(from->q.cq).status, IBV_WC_SUCCESS);
+    EQUAL(completion(to->q.cq).status, IBV_WC_SUCCESS);
+    OK(memcmp(to->q.buffer + 64, &from->qp->qp_num, 4));
+}
+
+static void pass(struct side *from, struct side *to)
+{
+    expect(to);
+    post(from, NULL);
+    arrives(from, to);
+}
+
+static int listening_ports(void)
+{
+    int count = 0;
+    for (int fd = 0; fd < 1024; fd++) {
+        int listens = 0;
+        socklen_t len = sizeof listens;
+        getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &len);
+        count += listens;
+    }
+    return count;
+}
+
+TEST(either_side_may_be_first_and_the_other_stay_in_rtr)
+{
+    for (int first = 0; first < 2; first++) {
+        struct side sides[] = {make_side(), make_side()};
+        struct side *sender = &sides[first], *receiver = &sides[!first];
+        to_rts(sender, receiver, 5, 6);
+        post(sender, NULL);
+        expect(receiver);
+        to_rtr(receiver, sender->qp->qp_num, 5);
+        arrives(sender, receiver);
+        EQUAL(state_of(receiver->qp), IBV_QPS_RTR);
+    }
+}
+
+TEST(a_queue_pair_may_be_its_own_peer)
+{
+    struct side own = make_side();
+    to_rts(&own, &own, 1, 1);
+    pass(&own, &own);
+    post(&own, &own);
+    EQUAL(completion(own.q.cq).status, IBV_WC_SUCCESS);
+    OK(memcmp(own.q.buffer, &own.qp->qp_num, 4));
+    EQUAL(listening_ports(), 0);
+}
+
+TEST(thousands_connect)
+{
+    enum { PAIRS = 2000 };
+    struct rlimit files;
+    OK(getrlimit(RLIMIT_NOFILE, &files));
+    files.rlim_cur = files.rlim_max;
+    OK(setrlimit(RLIMIT_NOFILE, &files));
+    static struct side near[PAIRS], far[PAIRS];
+    struct queues ours = make_queues(open_device()), theirs = make_queues(open_device());
+    for (int i = 0; i < PAIRS; i++) {
+        near[i] = side_on(ours, ALL_ACCESS);
+        far[PAIRS - 1 - i] = side_on(theirs, ALL_ACCESS);
+    }
+    for (int i = 0; i < PAIRS; i++)
+        to_rts(&near[i], &far[i], i, i + 1);
+    for (int i = 0; i < PAIRS; i++)
+        to_rts(&far[i], &near[i], i + 1, i);
+    for (int i = 0; i < PAIRS; i++)
+        pass(&near[i], &far[i]);
+    for (int i = 0; i < PAIRS; i++)
+        OK(ibv_destroy_qp(near[i].qp) | ibv_destroy_qp(far[i].qp));
+    EQUAL(listening_ports(), 0);
+}
+
+TEST(only_the_named_peer_is_accepted)
+{
+    struct side stranger = make_side(), peer = make_side(), target = make_side();
+    expect(&target);
+    to_rts(&target, &peer, 2, 1);
+    to_rts(&stranger, &target, 1, 2);
+    post(&stranger, NULL);
+    EQUAL(completion(stranger.q.cq).status, IBV_WC_RETRY_EXC_ERR);
+    to_rts(&peer, &target, 1, 2);
+    post(&peer, NULL);
+    arrives(&peer, &target);
+}
+
+TEST(a_connection_for_an_earlier_incarnation_is_refused)
+{
+    struct side dialer = make_side(), target = make_side();
+    to_rts(&target, &dialer, 100, 1);
+    reincarnate(&target);
+    to_rts(&target, &dialer, 200, 1);
+    expect(&target);
+    to_rts(&dialer, &target, 1, 100);
+    post(&dialer, NULL);
+    EQUAL(completion(dialer.q.cq).status, IBV_WC_RETRY_EXC_ERR);
+
+    reincarnate(&dialer);
+    to_rts(&dialer, &target, 1, 200);
+    post(&dialer, NULL);
+    arrives(&dialer, &target);
+}
+
+TEST(both_sides_can_be_reset_and_connected_again)
+{
+    struct side low = make_side(), high = make_side();
+    for (int round = 0; round < 4; round++) {
+        struct side *early = round % 2 ? &low : &high, *late = round % 2 ? &high : &low;
+        reincarnate(early);
+        to_rts(early, late, round, round);
+        reincarnate(late);
+        to_rts(late, early, round, round);
+        pass(&low, &high);
+        pass(&high, &low);
+    }
+}
+
+TEST(a_lost_peer_shows_only_when_a_request_needs_it)
+{
+    struct side stays = make_side(), leaves = make_side();
+    to_rts(&stays, &leaves, 0, 0);
+    to_rts(&leaves, &stays, 0, 0);
+    pass(&leaves, &stays);
+    expect(&stays);
+    int before = entries("/proc/self/fd");
+    OK(ibv_destroy_qp(leaves.qp));
+    struct ibv_wc wc;
+    while (entries("/proc/self/fd") > before - 2)
+        EQUAL(ibv_poll_cq(stays.q.cq, 1, &wc), 0);
+    EQUAL(state_of(stays.qp), IBV_QPS_RTS);
+    post(&stays, NULL);
+    EQUAL(completion(stays.q.cq).status, IBV_WC_RETRY_EXC_ERR);
+    EQUAL(completion(stays.q.cq).status, IBV_WC_WR_FLUSH_ERR);
+    EQUAL(state_of(stays.qp), IBV_QPS_ERR);
+}
+
+TEST(a_request_does_not_wait_for_ever_for_the_peer)
+{
+    OK(setenv("IWARP_DEAD_PEER_TIMEOUT", "50ms", 1));
+    struct side sides[] = {make_side(), make_side(), make_side()};
+    for (int i = 0; i < 3; i += 2) {
+        to_rts(&sides[i], &sides[1], 0, 0);
+        post(&sides[i], NULL);
+        EQUAL(completion(sides[i].q.cq).status, IBV_WC_RETRY_EXC_ERR);
+    }
+}
+
+TEST(the_access_flags_of_the_queue_pair_count)
+{
+    struct side reader = make_side();
+    struct side closed = side_on(make_queues(open_device()), IBV_ACCESS_REMOTE_WRITE);
+    to_rts(&reader, &closed, 0, 0);
+    to_rts(&closed, &reader, 0, 0);
+    post(&reader, &closed);
+    EQUAL(completion(reader.q.cq).status, IBV_WC_REM_ACCESS_ERR);
+}
+
+TEST(rdma_cm_listens_on_no_extra_port)
+{
+    struct pair p = connected();
+    make_side();
+    exchange(&p.client, &p.server);
+    EQUAL(listening_ports(), 1);
+}
