@@ -100,6 +100,19 @@ impl Terminate {
         Some(terminate)
     }
 
+    /// Corrects the cause of one that arrived after set-up. Two of siw's, having no flags, are the
+    /// very bytes of MPA errors that belong to set-up alone (RFC 6581 §8).
+    pub fn rule_out_setup(&mut self) {
+        let meant = match self.cause {
+            Cause::MPA_CATASTROPHE => Cause::RDMAP_VERSION,
+            Cause::INSUFFICIENT_IRD => Cause::UNEXPECTED_OPCODE,
+            _ => return,
+        };
+        if *self == self.cause.into() {
+            (self.cause, self.misencoded) = (meant, true);
+        }
+    }
+
     /// The header of the segment that was at fault, if it is echoed and valid.
     pub fn offending_header(&self) -> Option<Header> {
         Header::parse(&self.offender.as_ref()?.header).ok()

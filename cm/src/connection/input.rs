@@ -54,6 +54,10 @@ impl<T> Connection<T> {
                     len += consumed;
                     break needed;
                 }
+                Err(End::TerminateReceived(mut terminate)) if self.established => {
+                    terminate.rule_out_setup();
+                    self.fail(End::TerminateReceived(terminate));
+                }
                 Err(end) => self.fail(end),
             }
         };
