@@ -6,7 +6,8 @@ use std::{
 };
 
 use iwarp::{
-    Access, Buffer, Completion, Config, ConnectRequest, Error, Kind, Listener, Region, Work,
+    Access, Buffer, Cause, Completion, Config, ConnectRequest, End, Error, Event, Kind, Listener,
+    Region, Work,
 };
 use iwarp_tests::{Endpoint, PATIENCE, any_port, connected_with, device};
 
@@ -102,5 +103,25 @@ pub fn eventually(mut holds: impl FnMut() -> bool) {
     while !holds() {
         assert!(Instant::now() < deadline, "it never happened");
         thread::sleep(Duration::from_micros(100));
+    }
+}
+
+/// Whether the device lacks a capability. If so, `attempt` has to fail and say that.
+#[track_caller]
+pub fn lacks<T>(capability: bool, attempt: impl FnOnce() -> Result<T, Error>) -> bool {
+    if !capability {
+        let error = attempt().err();
+        assert!(matches!(error, Some(Error::Unsupported(_))), "{error:?}");
+    }
+    !capability
+}
+
+/// Posts `work`, and returns the cause in the Terminate that answers it.
+#[track_caller]
+pub fn refusal(sender: &Endpoint, work: Work<'_>) -> Cause {
+    sender.pair.post(work).unwrap();
+    match sender.event() {
+        Event::Disconnected(End::TerminateReceived(terminate)) => terminate.cause,
+        other => panic!("{other:?}"),
     }
 }

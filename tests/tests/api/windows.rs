@@ -1,0 +1,119 @@
+//! Memory windows, and the invalidation of keys.
+
+use iwarp::{Access, Capacity, Cause, Config, Kind, Region, RemoteRegion, Status, Window, Work};
+use iwarp_tests::{Endpoint, connected, device};
+
+use crate::support::*;
+
+/// A connection whose server has opened bytes 4 to 8 of a region for writing.
+struct Bound {
+    client: Endpoint,
+    server: Endpoint,
+    region: Region,
+    window: Window,
+    remote: RemoteRegion,
+}
+
+impl Bound {
+    /// None if the device declares that it has no windows, and refuses one.
+    fn new() -> Option<Self> {
+        let (client, server) = connected();
+        if lacks(device().capabilities().windows, || server.domain.window()) {
+            return None;
+        }
+        let region = server.domain.region(12, Access::BIND).unwrap();
+        let window = server.domain.window().unwrap();
+        let remote = bind(&server, &window, &region);
+        assert_writes(&client, &server, remote, &region, b"open");
+        Some(Self { client, server, region, window, remote })
+    }
+}
+
+fn bind(server: &Endpoint, window: &Window, region: &Region) -> RemoteRegion {
+    let (work, remote) = Work::bind(window, &region.slice(4..8).unwrap(), Access::REMOTE_WRITE);
+    assert_eq!(run(server, work).kind, Kind::Bind);
+    remote
+}
+
+#[track_caller]
+fn assert_writes(
+    client: &Endpoint,
+    server: &Endpoint,
+    remote: RemoteRegion,
+    region: &Region,
+    bytes: &[u8; 4],
+) {
+    run(client, Work::write(bytes, remote));
+    ping(client, server);
+    assert_eq!(region.to_vec(), [[0; 4], *bytes, [0; 4]].concat());
+}
+
+#[track_caller]
+fn assert_shut(client: &Endpoint, remote: RemoteRegion, region: &Region, cause: Cause) {
+    let before = region.to_vec();
+    assert_eq!(refusal(client, Work::write(b"shut", remote)), cause);
+    assert_eq!(region.to_vec(), before);
+}
+
+#[test]
+fn a_window_opens_only_its_own_bytes() {
+    for shift in [-1, 1] {
+        let Some(mut it) = Bound::new() else { return };
+        it.remote.address = it.remote.address.wrapping_add_signed(shift);
+        assert_shut(&it.client, it.remote, &it.region, Cause::TAGGED_BOUNDS);
+    }
+}
+
+#[test]
+fn a_window_grants_only_its_own_rights() {
+    let Some(it) = Bound::new() else { return };
+    let read = Work::read(buffer(&it.client, 4), it.remote);
+    assert_eq!(refusal(&it.client, read), Cause::ACCESS_RIGHTS);
+}
+
+#[test]
+fn a_window_serves_only_the_peer_of_its_queue_pair() {
+    let Some(it) = Bound::new() else { return };
+    let (stranger, mut host) = (Endpoint::default(), Endpoint::default());
+    host.pair =
+        it.server.domain.queue_pair(&host.sends, &host.receives, Capacity::default()).unwrap();
+    stranger.connect(&host, &Config::default(), &Config::default());
+    assert_shut(&stranger, it.remote, &it.region, Cause::TAGGED_NOT_ASSOCIATED);
+    assert_writes(&it.client, &it.server, it.remote, &it.region, b"mine");
+}
+
+#[test]
+fn a_local_invalidate_shuts_a_window() {
+    let Some(it) = Bound::new() else { return };
+    assert_eq!(run(&it.server, Work::invalidate(it.remote.key)).kind, Kind::Invalidate);
+    assert_shut(&it.client, it.remote, &it.region, Cause::TAGGED_INVALID_STAG);
+}
+
+#[test]
+fn a_send_with_invalidate_frees_a_window_for_a_new_key() {
+    let Some(it) = Bound::new() else { return };
+    expect(&it.server, [0]);
+    run(&it.client, Work::send_and_invalidate(b"done", it.remote.key));
+    let received = it.server.received();
+    assert_eq!((received.invalidated, contents(&received)), (Some(it.remote.key), b"done".into()));
+
+    let renewed = bind(&it.server, &it.window, &it.region);
+    assert_ne!(renewed.key, it.remote.key);
+    assert_writes(&it.client, &it.server, renewed, &it.region, b"anew");
+    assert_shut(&it.client, it.remote, &it.region, Cause::TAGGED_INVALID_STAG);
+}
+
+#[test]
+fn a_bound_window_cannot_be_bound_again() {
+    let Some(it) = Bound::new() else { return };
+    let (work, _) = Work::bind(&it.window, &it.region.slice(..).unwrap(), READ_WRITE);
+    it.server.pair.post(work).unwrap();
+    assert_eq!(it.server.sent().status, Status::LocalFailure);
+}
+
+#[test]
+fn dropping_a_window_shuts_it() {
+    let Some(it) = Bound::new() else { return };
+    drop(it.window);
+    assert_shut(&it.client, it.remote, &it.region, Cause::TAGGED_INVALID_STAG);
+}
