@@ -7,16 +7,19 @@ mod async_event;
 mod completion;
 mod context;
 mod cq;
+mod cq_ex;
 mod direct;
 mod memory;
 mod modify;
 mod numbers;
 mod post;
 mod qp;
+mod qp_ex;
 mod query;
+mod section;
 mod srq;
 
 pub(crate) use self::{
-    async_event::*, context::*, cq::*, memory::*, modify::*, numbers::Manager, qp::*, query::*,
-    srq::*,
+    async_event::*, context::*, cq::*, memory::*, modify::*, numbers::Manager, qp::*,
+    qp_ex::ibv_qp_to_qp_ex, query::*, srq::*,
 };

@@ -17,12 +17,13 @@ use std::{
     time::Instant,
 };
 
+use iwarp_rdmap::Request;
 use rustix::event::epoll::EventFlags;
 
 use self::{
     driver::Driver,
     link::Origin,
-    queues::{Queues, Solitude},
+    queues::{Posted, Queues, Solitude},
 };
 use crate::{
     Access, Addresses, Agreement, CompletionQueue, Config, Domain, End, Error, Incoming, Port,
@@ -217,7 +218,7 @@ impl<T: Send + 'static> QueuePair<T> {
     /// Opens a batch of posts, which leave together when it is dropped.
     #[inline]
     pub fn posting(&self) -> Posting<'_, T> {
-        Posting { driver: self.0.lock(), sent: false, received: false }
+        Posting { driver: self.0.lock(), sent: false, received: false, is_tentative: false }
     }
 
     /// How far the connection has come.
@@ -276,6 +277,7 @@ pub struct Posting<'a, T: Send + 'static> {
     driver: MutexGuard<'a, Driver<T>>,
     sent: bool,
     received: bool,
+    is_tentative: bool,
 }
 
 impl<T: Send + 'static> Posting<'_, T> {
@@ -284,12 +286,36 @@ impl<T: Send + 'static> Posting<'_, T> {
     pub fn send(&mut self, work: Work<'_, T>) -> Result<(), Refused<T>> {
         let Driver { connection, queues, .. } = &mut *self.driver;
         let request = queues.prepare(work, connection.pending())?;
+        if self.is_tentative {
+            queues.tentative.push(request);
+        } else {
+            self.enqueue(request);
+        }
+        Ok(())
+    }
+
+    /// Adds the requests that `post` [sends](Self::send) only if it succeeds. Otherwise they are
+    /// dropped, without completions.
+    pub fn all_or_nothing<E>(
+        mut self,
+        post: impl FnOnce(&mut Self) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.is_tentative = true;
+        post(&mut self)?;
+        let mut requests = std::mem::take(&mut self.driver.queues.tentative);
+        requests.drain(..).for_each(|request| self.enqueue(request));
+        self.driver.queues.tentative = requests;
+        Ok(())
+    }
+
+    #[inline]
+    fn enqueue(&mut self, request: Request<Posted<T>>) {
+        let Driver { connection, queues, .. } = &mut *self.driver;
         connection.post(request, queues);
         if connection.stage() == Stage::Closed {
             queues.end_solitude();
         }
         self.sent = true;
-        Ok(())
     }
 
     /// Checks a receive, and adds it to the receive queue.
@@ -314,6 +340,7 @@ impl<T: Send + 'static> Posting<'_, T> {
 impl<T: Send + 'static> Drop for Posting<'_, T> {
     #[inline]
     fn drop(&mut self) {
+        self.driver.queues.tentative.clear();
         if self.received && self.driver.connection.awaits_receive() {
             self.driver.deliver_held();
         } else if self.sent {

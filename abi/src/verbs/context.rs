@@ -11,7 +11,7 @@ use std::{
 use iwarp_rnic::{Config, DEVICE_NAME, EventQueue};
 use iwarp_sys::*;
 
-use super::{async_event::AsyncEvent, completion, cq, memory, post, qp, query};
+use super::{async_event::AsyncEvent, completion, cq, cq_ex, memory, post, qp, query};
 use crate::{
     call::{INVALID, Result, free_list, list_of_one, minus_one, pointer},
     object::{Loan, Object},
@@ -51,6 +51,7 @@ impl Context {
             sz: size_of::<verbs_context>(),
             query_port: Some(query::query_port),
             query_device_ex: Some(query::query_device_ex),
+            create_cq_ex: Some(cq_ex::create_cq_ex),
             create_qp_ex: Some(qp::create_qp_ex),
             open_xrcd: Some(qp::open_xrcd),
             ..Default::default()

@@ -9,7 +9,7 @@ use std::{
 use iwarp_rnic::{CompletionQueue, EventQueue, Notice, Wake};
 use iwarp_sys::*;
 
-use super::{Context, async_event::EventSource};
+use super::{Context, async_event::EventSource, cq_ex::Current, section::Section};
 use crate::{
     call::{INVALID, Result, guard, invalid, output, pointer, status},
     object::Object,
@@ -25,6 +25,7 @@ type CompChannel = Object<ibv_comp_channel, ChannelState>;
 pub(crate) struct CqState {
     pub(super) queue: CompletionQueue<Tag>,
     pub(super) source: Arc<EventSource>,
+    pub(super) current: Section<Current>,
     channel: Option<Arc<CompChannel>>,
     _context: Arc<Context>,
 }
@@ -72,8 +73,16 @@ pub(crate) unsafe extern "C" fn ibv_create_cq(
             (_, None) => {}
         })?;
         let public = ibv_cq_ex { context, channel, cq_context, cqe, ..Default::default() };
-        let cq =
-            Cq::new(public, CqState { queue, source, channel: shared, _context: parent.clone() });
+        let cq = Cq::new(
+            public,
+            CqState {
+                queue,
+                source,
+                current: Section::default(),
+                channel: shared,
+                _context: parent.clone(),
+            },
+        );
         cq.source.name(cq.as_ptr());
         Ok(cq.publish().cast())
     })

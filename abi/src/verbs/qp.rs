@@ -12,7 +12,12 @@ use iwarp_rnic::{Capacity, End, Event, Posting, QueuePair, QueuePairOptions};
 use iwarp_sys::*;
 
 use super::{
-    Context, Cq, Manager, Pd, Srq, Tag, async_event::EventSource, direct::Rendezvous, numbers,
+    Context, Cq, Manager, Pd, Srq, Tag,
+    async_event::EventSource,
+    direct::Rendezvous,
+    numbers,
+    qp_ex::{self, Batch},
+    section::Section,
 };
 use crate::{
     call::{INVALID, Result, in_out, invalid, pointer, status, unsupported},
@@ -25,6 +30,7 @@ pub(crate) struct QpState {
     pub(crate) pair: QueuePair<Tag>,
     pub(crate) reporter: Arc<Reporter>,
     pub(super) signals_all: bool,
+    pub(super) batch: Section<Batch>,
     /// As the program has set them, to be read back.
     pub(super) attributes: Mutex<ibv_qp_attr>,
     pub(super) rendezvous: Mutex<Rendezvous>,
@@ -83,6 +89,12 @@ fn error_event(end: &End) -> u32 {
 }
 
 impl Qp {
+    pub(super) fn mark_domain_direct(&self) {
+        if let Some((pd, ..)) = &*lock(&self.parents) {
+            pd.was_direct.store(true, Ordering::Relaxed);
+        }
+    }
+
     /// A queue pair in the state RESET. Its real capacity is written back.
     ///
     /// # Safety
@@ -92,6 +104,7 @@ impl Qp {
         manager: Manager,
     ) -> Result<Arc<Self>> {
         check_kind(asked)?;
+        let calls = qp_ex::calls(asked)?;
         // SAFETY: the caller's promise is the one needed.
         let (pd, sends, receives, srq) = unsafe {
             let cq = |cq: *mut ibv_cq| Cq::share(cq.cast()).ok_or(INVALID);
@@ -125,6 +138,7 @@ impl Qp {
                 pair: QueuePair::new(options, move |event| observer.report(event))?,
                 reporter,
                 signals_all: asked.sq_sig_all != 0,
+                batch: Section::default(),
                 attributes: Mutex::new(ibv_qp_attr { cap, ..Default::default() }),
                 rendezvous: Mutex::default(),
                 context: pd.context.clone(),
@@ -141,7 +155,7 @@ impl Qp {
                 qp_type: IBV_QPT_RC,
                 ..Default::default()
             };
-            Ok(Self::new(ibv_qp_ex { qp_base, ..Default::default() }, state))
+            Ok(Self::new(ibv_qp_ex { qp_base, ..calls }, state))
         })?;
         qp.reporter.source.name(qp.as_ptr());
         asked.cap = cap;
@@ -169,10 +183,11 @@ impl Qp {
 }
 
 fn check_kind(asked: &ibv_qp_init_attr_ex) -> Result<()> {
-    let plain = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS;
+    let known =
+        IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
     let has_flags = asked.comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS != 0 && asked.create_flags != 0;
     match asked.qp_type {
-        IBV_QPT_RC if asked.comp_mask & !plain != 0 || has_flags => {
+        IBV_QPT_RC if asked.comp_mask & !known != 0 || has_flags => {
             Err(unsupported("these extended attributes of a queue pair"))
         }
         IBV_QPT_RC if asked.comp_mask & IBV_QP_INIT_ATTR_PD == 0 => Err(INVALID),

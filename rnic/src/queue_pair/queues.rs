@@ -57,6 +57,8 @@ pub(super) struct Queues<T> {
     place: Option<Place>,
     /// The receive that is being filled.
     pub(super) current: Option<Receive<T>>,
+    /// Requests that have passed their checks, and wait for the rest of their batch to do so.
+    pub(super) tentative: Vec<Request<Posted<T>>>,
     spare_lists: Spares<Piece>,
     spare_bytes: Spares<u8>,
     /// Those of the batch that is being filled.
@@ -96,6 +98,7 @@ impl<T> Queues<T> {
             waiter: None,
             place: None,
             current: None,
+            tentative: Vec::new(),
             spare_lists: Vec::new(),
             spare_bytes: Vec::new(),
             loans: Loans::default(),
@@ -116,7 +119,8 @@ impl<T> Queues<T> {
 
     #[inline]
     pub(super) fn send_room(&mut self, pending: usize) -> usize {
-        (self.capacity.sends as usize).saturating_sub(pending + self.sends.unpolled())
+        (self.capacity.sends as usize)
+            .saturating_sub(pending + self.tentative.len() + self.sends.unpolled())
     }
 
     #[inline]

@@ -1,0 +1,257 @@
+//! Work requests that are built by calls, and posted together or not at all.
+//!
+//! Beyond the contract of the module `verbs`, programs promise to build, complete or abort a batch
+//! only on the thread that called `ibv_wr_start`.
+
+use std::{
+    ffi::{c_int, c_void},
+    ops::Range,
+    ptr,
+};
+
+use iwarp_rnic::limits;
+use iwarp_sys::*;
+
+use super::{Qp, post};
+use crate::call::{Errno, Result, array, guard, input, invalid, pointer, status, unsupported};
+
+const OPERATIONS: u64 = IBV_QP_EX_WITH_RDMA_WRITE
+    | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM
+    | IBV_QP_EX_WITH_SEND
+    | IBV_QP_EX_WITH_SEND_WITH_INV
+    | IBV_QP_EX_WITH_RDMA_READ
+    | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP
+    | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD
+    | IBV_QP_EX_WITH_LOCAL_INV
+    | IBV_QP_EX_WITH_BIND_MW;
+
+/// The table of calls for a new queue pair, which is empty unless the program asked for them.
+pub(super) fn calls(asked: &ibv_qp_init_attr_ex) -> Result<ibv_qp_ex> {
+    if asked.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS == 0 {
+        return Ok(ibv_qp_ex::default());
+    }
+    if asked.send_ops_flags & !OPERATIONS != 0 {
+        return Err(unsupported("Send with Immediate, TSO, Flush or Atomic Write"));
+    }
+    Ok(ibv_qp_ex {
+        wr_start: Some(start),
+        wr_complete: Some(complete),
+        wr_abort: Some(abort),
+        wr_send: Some(send),
+        wr_send_imm: Some(send_imm),
+        wr_send_inv: Some(send_inv),
+        wr_rdma_write: Some(write),
+        wr_rdma_write_imm: Some(write_imm),
+        wr_rdma_read: Some(read),
+        wr_atomic_cmp_swp: Some(compare_swap),
+        wr_atomic_fetch_add: Some(fetch_add),
+        wr_bind_mw: Some(bind),
+        wr_local_inv: Some(invalidate),
+        wr_set_sge: Some(set_sge),
+        wr_set_sge_list: Some(set_sge_list),
+        wr_set_inline_data: Some(set_inline_data),
+        wr_set_inline_data_list: Some(set_inline_data_list),
+        ..Default::default()
+    })
+}
+
+pub(crate) unsafe extern "C" fn ibv_qp_to_qp_ex(qp: *mut ibv_qp) -> *mut ibv_qp_ex {
+    // SAFETY: see the module `verbs`.
+    pointer(|| match unsafe { Qp::get(qp.cast()) }?.read(|public| public.wr_start) {
+        Some(_) => Ok(qp.cast()),
+        None => Err(invalid("the queue pair was created without send_ops_flags")),
+    })
+}
+
+/// The requests since `ibv_wr_start`. The next batch reuses its memory.
+#[derive(Default)]
+pub(super) struct Batch {
+    requests: Vec<(ibv_send_wr, Data)>,
+    sges: Vec<ibv_sge>,
+    inline: Vec<u8>,
+    /// The first, which `ibv_wr_complete` reports.
+    error: Option<Errno>,
+}
+
+// SAFETY: its pointers name windows and regions, which any thread may use.
+unsafe impl Send for Batch {}
+
+/// Where in its batch a request's data is.
+enum Data {
+    Sges(Range<usize>),
+    Inline(Range<usize>),
+}
+
+impl Batch {
+    fn set_data(&mut self, data: Data) -> Result<()> {
+        let last = self.requests.last_mut().ok_or_else(|| invalid("data before any request"))?;
+        last.1 = data;
+        Ok(())
+    }
+
+    /// # Safety
+    /// The windows and regions that its requests name are valid.
+    unsafe fn post(&mut self, qp: &Qp) -> Result<()> {
+        self.error.map_or(Ok(()), Err)?;
+        qp.posting()?.all_or_nothing(|posting| {
+            self.requests.iter_mut().try_for_each(|(wr, data)| {
+                let copy;
+                let list = match data {
+                    Data::Sges(range) => &self.sges[range.clone()],
+                    Data::Inline(range) => {
+                        let addr = self.inline[range.clone()].as_ptr().expose_provenance() as u64;
+                        wr.send_flags |= IBV_SEND_INLINE;
+                        copy = [ibv_sge { addr, length: range.len() as u32, lkey: 0 }];
+                        &copy
+                    }
+                };
+                (wr.sg_list, wr.num_sge) = (list.as_ptr().cast_mut(), list.len() as c_int);
+                // SAFETY: the list outlives the call, and each builder fills its opcode's fields.
+                unsafe { post::send(posting, wr, qp.signals_all) }
+            })
+        })
+    }
+
+    fn clear(&mut self) {
+        self.requests.clear();
+        self.sges.clear();
+        self.inline.clear();
+        self.error = None;
+    }
+}
+
+unsafe extern "C" fn start(qp: *mut ibv_qp_ex) {
+    // SAFETY: see the module `verbs`.
+    let _ = unsafe { Qp::get(qp) }.map(|qp| qp.batch.enter());
+}
+
+unsafe extern "C" fn complete(qp: *mut ibv_qp_ex) -> c_int {
+    // SAFETY: see this module.
+    unsafe {
+        let outcome = status(|| Qp::get(qp).and_then(|qp| qp.batch.with(|batch| batch.post(&qp))));
+        abort(qp);
+        outcome
+    }
+}
+
+unsafe extern "C" fn abort(qp: *mut ibv_qp_ex) {
+    // SAFETY: see this module.
+    unsafe {
+        let Ok(qp) = Qp::get(qp) else { return };
+        qp.batch.with(Batch::clear);
+        qp.batch.leave();
+    }
+}
+
+/// Changes the batch, unless it has already failed.
+///
+/// # Safety
+/// See this module.
+#[inline]
+unsafe fn edit(qp: *mut ibv_qp_ex, change: impl FnOnce(&mut Batch) -> Result<()>) {
+    // SAFETY: the caller's promise is the one needed.
+    unsafe {
+        let Ok(qp) = Qp::get(qp) else { return };
+        qp.batch.with(|batch| batch.error = batch.error.or_else(|| guard(|| change(batch)).err()));
+    }
+}
+
+/// Defines calls that each begin a request, of which they give the fields that are their own.
+macro_rules! builders {
+    ($($name:ident($($argument:ident: $type:ty),*) => $wr:expr;)*) => {$(
+        unsafe extern "C" fn $name(qp: *mut ibv_qp_ex $(, $argument: $type)*) {
+            // SAFETY: see this module.
+            unsafe { edit(qp, |batch| begin(batch, &*qp, $wr)) }
+        }
+    )*};
+}
+
+builders! {
+    send() => plain(IBV_WR_SEND, 0);
+    send_imm(data: u32) => plain(IBV_WR_SEND_WITH_IMM, data);
+    send_inv(rkey: u32) => plain(IBV_WR_SEND_WITH_INV, rkey);
+    invalidate(rkey: u32) => plain(IBV_WR_LOCAL_INV, rkey);
+    read(rkey: u32, address: u64) => rdma(plain(IBV_WR_RDMA_READ, 0), rkey, address);
+    write(rkey: u32, address: u64) => rdma(plain(IBV_WR_RDMA_WRITE, 0), rkey, address);
+    write_imm(rkey: u32, address: u64, data: u32) =>
+        rdma(plain(IBV_WR_RDMA_WRITE_WITH_IMM, data), rkey, address);
+    fetch_add(rkey: u32, address: u64, add: u64) =>
+        atomic(IBV_WR_ATOMIC_FETCH_AND_ADD, rkey, address, [add, 0]);
+    compare_swap(rkey: u32, address: u64, compare: u64, swap: u64) =>
+        atomic(IBV_WR_ATOMIC_CMP_AND_SWP, rkey, address, [compare, swap]);
+    bind(mw: *mut ibv_mw, rkey: u32, info: *const ibv_mw_bind_info) => ibv_send_wr {
+        bind_mw: ibv_send_wr_bind_mw { mw, rkey, bind_info: *input(info)? },
+        ..plain(IBV_WR_BIND_MW, 0)
+    };
+}
+
+#[inline]
+fn begin(batch: &mut Batch, qp: &ibv_qp_ex, wr: ibv_send_wr) -> Result<()> {
+    if batch.requests.len() >= limits::QUEUE_DEPTH as usize {
+        return Err(Errno(libc::ENOMEM));
+    }
+    // Here the call that sets the data says whether it is inline.
+    let send_flags = qp.wr_flags & !IBV_SEND_INLINE;
+    batch.requests.push((ibv_send_wr { wr_id: qp.wr_id, send_flags, ..wr }, Data::Sges(0..0)));
+    Ok(())
+}
+
+fn plain(opcode: u32, imm_data: u32) -> ibv_send_wr {
+    ibv_send_wr { opcode, imm_data, ..Default::default() }
+}
+
+fn rdma(mut wr: ibv_send_wr, rkey: u32, remote_addr: u64) -> ibv_send_wr {
+    wr.wr.rdma = ibv_send_wr_rdma { remote_addr, rkey };
+    wr
+}
+
+fn atomic(opcode: u32, rkey: u32, remote_addr: u64, [compare_add, swap]: [u64; 2]) -> ibv_send_wr {
+    let mut wr = plain(opcode, 0);
+    wr.wr.atomic = ibv_send_wr_atomic { remote_addr, compare_add, swap, rkey };
+    wr
+}
+
+unsafe extern "C" fn set_sge(qp: *mut ibv_qp_ex, lkey: u32, addr: u64, length: u32) {
+    // SAFETY: see this module.
+    unsafe { set_sge_list(qp, 1, &ibv_sge { addr, length, lkey }) }
+}
+
+unsafe extern "C" fn set_sge_list(qp: *mut ibv_qp_ex, count: usize, list: *const ibv_sge) {
+    // SAFETY: see this module.
+    unsafe {
+        edit(qp, |batch| {
+            if count > limits::SGES as usize {
+                return Err(invalid("too many gather entries"));
+            }
+            let start = batch.sges.len();
+            batch.sges.extend_from_slice(array(list, count)?);
+            batch.set_data(Data::Sges(start..batch.sges.len()))
+        });
+    }
+}
+
+unsafe extern "C" fn set_inline_data(qp: *mut ibv_qp_ex, addr: *mut c_void, length: usize) {
+    // SAFETY: see this module.
+    unsafe { set_inline_data_list(qp, 1, ptr::from_ref(&ibv_data_buf { addr, length })) }
+}
+
+/// The bytes are copied now, since the program may reuse its buffers before the batch is complete.
+unsafe extern "C" fn set_inline_data_list(
+    qp: *mut ibv_qp_ex,
+    count: usize,
+    list: *const ibv_data_buf,
+) {
+    // SAFETY: see this module.
+    unsafe {
+        edit(qp, |batch| {
+            let start = batch.inline.len();
+            for piece in array(list, count)? {
+                if piece.length > limits::INLINE as usize - (batch.inline.len() - start) {
+                    return Err(invalid("too much inline data"));
+                }
+                batch.inline.extend_from_slice(array(piece.addr.cast(), piece.length)?);
+            }
+            batch.set_data(Data::Inline(start..batch.inline.len()))
+        });
+    }
+}
