@@ -133,7 +133,9 @@ TEST(bind_errors)
     FAILS(rdma_bind_addr(id, address("198.18.9.9", 0)), -1, EADDRNOTAVAIL);
     FAILS(rdma_bind_addr(id, (struct sockaddr *)&local), -1, EAFNOSUPPORT);
     OK(rdma_bind_addr(id, address("127.0.0.1", 0)));
-    CHECK(id->verbs && id->port_num == 1 && rdma_get_src_port(id) != 0);
+    CHECK(!id->verbs && rdma_get_src_port(id) != 0);
+    OK(rdma_listen(id, 1));
+    CHECK(id->verbs && id->port_num == 1);
     FAILS(rdma_bind_addr(id, address("127.0.0.1", 0)), -1, EINVAL);
 }
 

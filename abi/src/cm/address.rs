@@ -82,7 +82,10 @@ impl Id {
         let mut inner = self.inner();
         let Stage::Idle = inner.stage else { return Err(INVALID) };
         let port = Port::bind(address, inner.port_options)?;
-        if !address.ip().is_unspecified() {
+        // Linux gives a loopback address no device. libfabric counts on that when it binds to
+        // localhost:0, and would otherwise tell its peers that address.
+        let is_probe = address.ip().is_loopback() && address.port() == 0;
+        if !address.ip().is_unspecified() && !is_probe {
             self.bind_to_device()?;
         }
         self.set_addresses(port.address(), None);

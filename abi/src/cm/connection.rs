@@ -67,6 +67,9 @@ impl Id {
         let Stage::Bound(port) = self.take_stage(|stage| matches!(stage, Stage::Bound(_)))? else {
             return Err(INVALID);
         };
+        if port.address().ip().is_loopback() {
+            self.bind_to_device()?;
+        }
         let id = Arc::downgrade(self);
         let observer = move |incoming| _ = id.upgrade().map(|id| id.requested(incoming));
         let listener = Listener::new(port, &config, observer)?;
