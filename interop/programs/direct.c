@@ -127,6 +127,22 @@ TEST(a_queue_pair_may_be_its_own_peer)
     EQUAL(listening_ports(), 0);
 }
 
+TEST(one_forgotten_region_does_not_keep_the_domain_busy)
+{
+    struct side side = make_side();
+    to_rts(&side, &side, 1, 1);
+    struct ibv_mr *second = ibv_reg_mr(side.q.pd, side.q.buffer, 8, 0);
+    CHECK(second);
+    OK(ibv_dereg_mr(side.q.mr));
+    EQUAL(ibv_dealloc_pd(side.q.pd), EBUSY);
+    OK(ibv_destroy_qp(side.qp));
+    CHECK(side.q.mr = ibv_reg_mr(side.q.pd, side.q.buffer, 8, 0));
+    EQUAL(ibv_dealloc_pd(side.q.pd), EBUSY);
+    OK(ibv_dereg_mr(side.q.mr));
+    OK(ibv_dealloc_pd(side.q.pd));
+    OK(ibv_dereg_mr(second));
+}
+
 TEST(thousands_connect)
 {
     enum { PAIRS = 2000 };

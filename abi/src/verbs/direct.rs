@@ -125,6 +125,7 @@ impl Qp {
         rendezvous.named = Some(Named { own, peer, receive_psn, send_psn: None, step, alarms });
         self.pair.restrict(Access::from_bits_truncate(access));
         self.pair.outlive_peer();
+        self.mark_domain_direct();
         Ok(())
     }
 

@@ -3,7 +3,10 @@
 use std::{
     ffi::{c_int, c_uint, c_void},
     io,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering},
+    },
 };
 
 use iwarp_rnic::{Access, Domain, Region, Window};
@@ -22,6 +25,9 @@ pub(super) type Mw = Object<ibv_mw, (Window, Arc<Pd>)>;
 pub(crate) struct PdState {
     pub(super) domain: Domain,
     pub(crate) context: Arc<Context>,
+    /// Whether one of its queue pairs has been connected without rdma_cm.
+    pub(super) was_direct: AtomicBool,
+    regions: AtomicUsize,
 }
 
 /// The flags that are rights. They have the same bits in [`Access`].
@@ -35,8 +41,21 @@ const HINTS: u32 = IBV_ACCESS_HUGETLB | 0x3FF0_0000;
 
 impl Pd {
     pub(crate) fn create(context: &Arc<Context>) -> Arc<Self> {
-        let state = PdState { domain: Domain::default(), context: context.clone() };
+        let state = PdState {
+            domain: Domain::default(),
+            context: context.clone(),
+            was_direct: false.into(),
+            regions: 0.into(),
+        };
         Self::new(ibv_pd { context: context.handle(), handle: 0 }, state)
+    }
+
+    /// perftest 4.5 registers a region for send credits on any iWARP device, but deregisters it
+    /// only if it has used rdma_cm, and then fails on EBUSY. That region keeps the domain alive.
+    fn has_only_forgotten_region(self: &Arc<Self>) -> bool {
+        self.was_direct.load(Ordering::Relaxed)
+            && self.regions.load(Ordering::Relaxed) == 1
+            && Arc::strong_count(self) == 2
     }
 }
 
@@ -46,8 +65,10 @@ pub(crate) unsafe extern "C" fn ibv_alloc_pd(context: *mut ibv_context) -> *mut 
 }
 
 pub(crate) unsafe extern "C" fn ibv_dealloc_pd(pd: *mut ibv_pd) -> c_int {
+    let close =
+        |pd: &Arc<Pd>| Ok(pd.has_only_forgotten_region() || pd.check_childless().map(|()| true)?);
     // SAFETY: see the module `verbs`.
-    status(|| unsafe { Pd::destroy(pd) })
+    status(|| unsafe { Pd::destroy_with(pd, close) })
 }
 
 pub(crate) unsafe extern "C" fn ibv_reg_mr(
@@ -87,6 +108,7 @@ pub(crate) unsafe extern "C" fn ibv_reg_mr_iova2(
         let (context, key) = (parent.context.handle(), region.key().0);
         let public =
             ibv_mr { context, pd, addr: start, length: len, handle: 0, lkey: key, rkey: key };
+        parent.regions.fetch_add(1, Ordering::Relaxed);
         Ok(Mr::new(public, (region, parent.clone())).publish())
     })
 }
@@ -114,7 +136,13 @@ fn check_mapped(start: *mut c_void, len: usize, writable: bool) -> Result<()> {
 }
 
 pub(crate) unsafe extern "C" fn ibv_dereg_mr(mr: *mut ibv_mr) -> c_int {
-    let close = |mr: &Arc<Mr>| if mr.0.has_windows() { Err(BUSY) } else { Ok(true) };
+    let close = |mr: &Arc<Mr>| {
+        if mr.0.has_windows() {
+            return Err(BUSY);
+        }
+        mr.1.regions.fetch_sub(1, Ordering::Relaxed);
+        Ok(true)
+    };
     // SAFETY: see the module `verbs`.
     status(|| unsafe { Mr::destroy_with(mr, close) })
 }
