@@ -4,13 +4,22 @@ from . import perftest, rdmacm
 from .case import Case, Failure, Siw, expect
 from .guest import GUEST_IP, HOST_IP, Guest
 from .host import Host, linked_hosts
-from .pair import Pair, finish_cleanly, rdma_program
+from .pair import (
+    PLACES,
+    Pair,
+    finish_cleanly,
+    on_one_host,
+    on_two_hosts,
+    patient_client,
+    rdma_program,
+)
 from .process import Process, wait_until
 from .product import iwarp, listening_address
 
 __all__ = [
     "GUEST_IP",
     "HOST_IP",
+    "PLACES",
     "Case",
     "Failure",
     "Guest",
@@ -23,6 +32,9 @@ __all__ = [
     "iwarp",
     "linked_hosts",
     "listening_address",
+    "on_one_host",
+    "on_two_hosts",
+    "patient_client",
     "perftest",
     "rdma_program",
     "rdmacm",

@@ -1,12 +1,12 @@
 """Unmodified RDMA programs, alone or as a server and its client."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from .case import expect
 from .guest import HOST_IP, Guest
-from .host import Host
+from .host import Host, linked_hosts
 from .process import Process
 from .product import iwarp
 
@@ -15,15 +15,17 @@ COMPLAINT = r"no version information|cannot be preloaded| (WARN|ERROR) "
 
 
 @contextmanager
-def rdma_program(host: Host, *argv: str, options: Sequence[str] = ()) -> Iterator[Process]:
+def rdma_program(
+    host: Host, *argv: str, options: Sequence[str] = (), memlock: int = 0
+) -> Iterator[Process]:
     """Starts a program on siw in the guest, and elsewhere under `iwarp run OPTIONS`.
 
-    There it is the user nobody, who has no home and may lock no memory.
+    There it is the user nobody, who has no home and may lock `memlock` bytes.
     """
     if isinstance(host, Guest):
         process = host.spawn(*argv)
     else:
-        bare = "prlimit --memlock=0 env -u XDG_RUNTIME_DIR -u XDG_CACHE_HOME HOME=/nonexistent"
+        bare = f"prlimit --memlock={memlock} env -u XDG_RUNTIME_DIR -u XDG_CACHE_HOME HOME=/nonexistent"
         process = host.spawn(*bare.split(), *iwarp("run", *options, "--", *argv), nobody=True)
     with process:
         yield process
@@ -45,6 +47,7 @@ class Pair:
     port: int = field(default_factory=Guest.unused_port)
     options: Sequence[str] = ()
     """The connection options of `iwarp run`."""
+    memlock: int = 0
 
     @staticmethod
     def with_siw_server() -> "Pair":
@@ -57,14 +60,14 @@ class Pair:
     @contextmanager
     def serve(self, argv: Sequence[str]) -> Iterator[Process]:
         """Starts the server, and waits until it listens."""
-        with rdma_program(self.server, *argv, options=self.options) as server:
+        with rdma_program(self.server, *argv, options=self.options, memlock=self.memlock) as server:
             self.server.wait_for_listener(server, self.port)
             yield server
 
     @contextmanager
     def connect(self, argv: Sequence[str]) -> Iterator[Process]:
         """Starts a client."""
-        with rdma_program(self.client, *argv, options=self.options) as client:
+        with rdma_program(self.client, *argv, options=self.options, memlock=self.memlock) as client:
             yield client
 
     @contextmanager
@@ -76,3 +79,41 @@ class Pair:
             finish_cleanly(client)
             finish_cleanly(server)
             yield server, client
+
+
+@contextmanager
+def patient_client(pair: Pair, any_port: bool = False) -> Iterator[None]:
+    """Has TCP try again where the server's port, or any port, would refuse a connection."""
+    ours = pair.server if isinstance(pair.client, Guest) else pair.client
+    table = f"inet patient{pair.port}"
+    # Only the reset that answers a SYN has the sequence number 0.
+    refusal = "tcp flags & rst == rst tcp sequence 0"
+    if not any_port:
+        refusal = f"tcp sport {pair.port} {refusal}"
+    chains = [
+        f"chain {hook} {{ type filter hook {hook} priority 0; {refusal} drop; }};"
+        for hook in ("input", "output")
+    ]
+    ours.run("nft", f"table {table} {{ {' '.join(chains)} }}")
+    try:
+        yield
+    finally:
+        ours.run("nft", f"delete table {table}")
+
+
+def on_one_host(check: Callable[..., None], *arguments: str) -> Callable[[], None]:
+    """A case's body that calls `check` with a pair on loopback, and `arguments`."""
+    return lambda: check(Pair(), *arguments)
+
+
+def on_two_hosts(check: Callable[..., None], *arguments: str) -> Callable[[], None]:
+    """Likewise, with each end in a namespace of its own."""
+
+    def run() -> None:
+        with linked_hosts() as hosts:
+            check(Pair(*hosts), *arguments)
+
+    return run
+
+
+PLACES = {"one-host": on_one_host, "two-hosts": on_two_hosts}

@@ -1,12 +1,9 @@
 """perftest's programs, checked by the tables that they print."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from .case import expect
-from .guest import Guest
-from .pair import Pair
+from .pair import Pair, patient_client
 from .process import Process
 
 PROGRAMS = [f"ib_{verb}_{kind}" for verb in ("send", "write", "read") for kind in ("lat", "bw")]
@@ -24,9 +21,11 @@ def command_lines(pair: Pair, program: str, *flags: str) -> tuple[list[str], lis
 
 def run(pair: Pair, program: str, *flags: str, iterations: int = 20) -> None:
     """Runs both ends with `flags`, and expects a result for each size that those ask for."""
-    sizes = ALL_SIZES if "-a" in flags else [_value(flags, "-s", 2 if "_lat" in program else 65536)]
+    sizes = ALL_SIZES if "-a" in flags else [_value(flags, "-s", _default_size(program))]
     total = iterations * _value(flags, "-q", 1)
     commands = command_lines(pair, program, "-n", str(iterations), *flags)
+    # With -R, the server listens a second time just as its client connects. A client that wins
+    # this race retries with identifiers that it has destroyed, and crashes.
     with patient_client(pair), pair.run(*commands) as (server, client):
         _expect_rows(client, sizes, total)
         # The server of a one-sided test may have nothing to report.
@@ -34,26 +33,10 @@ def run(pair: Pair, program: str, *flags: str, iterations: int = 20) -> None:
             _expect_rows(server, sizes, total)
 
 
-@contextmanager
-def patient_client(pair: Pair) -> Iterator[None]:
-    """Has TCP try again where the server's port would refuse a connection.
-
-    With -R, perftest's server listens a second time just as its client connects. A client that
-    wins this race retries with identifiers that it has destroyed, and crashes.
-    """
-    ours = pair.server if isinstance(pair.client, Guest) else pair.client
-    table = f"inet patient{pair.port}"
-    # Only the reset that answers a SYN has the sequence number 0.
-    refusal = f"tcp sport {pair.port} tcp flags & rst == rst tcp sequence 0"
-    chains = [
-        f"chain {hook} {{ type filter hook {hook} priority 0; {refusal} drop; }};"
-        for hook in ("input", "output")
-    ]
-    ours.run("nft", f"table {table} {{ {' '.join(chains)} }}")
-    try:
-        yield
-    finally:
-        ours.run("nft", f"delete table {table}")
+def _default_size(program: str) -> int:
+    if "_atomic_" in program:
+        return 8
+    return 2 if "_lat" in program else 65536
 
 
 def _value(flags: tuple[str, ...], name: str, default: int) -> int:

@@ -1,9 +1,9 @@
 """Debian's RDMA programs under `iwarp run`, with both ends ours and unprivileged."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
-from harness import Case, Host, Pair, expect, finish_cleanly, perftest, rdma_program, rdmacm
+from harness import Case, Host, Pair, expect, finish_cleanly, on_one_host, perftest, rdma_program, rdmacm
 
 # Each variant of perftest, and the programs that have it.
 BANDWIDTH = [program for program in perftest.PROGRAMS if program.endswith("_bw")]
@@ -20,23 +20,19 @@ CMTIME_STEPS = ("create id", "resolve addr", "resolve route", "create qp", "conn
 def cases() -> Iterator[Case]:
     yield Case("ibv_devices", devices)
     yield Case("ibv_devinfo", devinfo)
-    yield Case("rping/plain", on_loopback(rdmacm.rping))
-    yield Case("rping/own-qp", on_loopback(rdmacm.rping, "-q"))
+    yield Case("rping/plain", on_one_host(rdmacm.rping))
+    yield Case("rping/own-qp", on_one_host(rdmacm.rping, "-q"))
     yield Case("rping/persistent", persistent_rping)
     yield Case("rping/ipv6", lambda: rdmacm.rping(Pair(Host("::1"))))
-    yield Case("ucmatose/plain", on_loopback(rdmacm.ucmatose))
-    yield Case("ucmatose/migrate", on_loopback(rdmacm.ucmatose, "-m", "-c", "4"))
-    yield Case("rdma_client", on_loopback(rdmacm.rdma_client))
+    yield Case("ucmatose/plain", on_one_host(rdmacm.ucmatose))
+    yield Case("ucmatose/migrate", on_one_host(rdmacm.ucmatose, "-m", "-c", "4"))
+    yield Case("rdma_client", on_one_host(rdmacm.rdma_client))
     yield Case("cmtime", cmtime)
     for variant, (flags, programs) in VARIANTS.items():
         # Five is perftest's minimum, and -a goes up to 8 MiB. Else overrun its queues of 128.
         run = partial(perftest.run, iterations=5 if "-a" in flags else 200)
         for program in programs:
-            yield Case(f"{program}/{variant}", on_loopback(run, program, "-R", *flags))
-
-
-def on_loopback(check: Callable[..., None], *arguments: str) -> Callable[[], None]:
-    return lambda: check(Pair(), *arguments)
+            yield Case(f"{program}/{variant}", on_one_host(run, program, "-R", *flags))
 
 
 def devices() -> None:

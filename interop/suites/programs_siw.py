@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from harness import Case, Host, Pair, Siw, expect, perftest, rdmacm
+from harness import Case, Host, Pair, Siw, expect, patient_client, perftest, rdmacm
 
 Check = Callable[[Pair], None]
 CommandLines = Callable[[Pair], tuple[list[str], list[str]]]
@@ -52,7 +52,7 @@ def stays_silent(command_lines: CommandLines) -> None:
     pair = Pair.with_siw_client()
     server_argv, client_argv = command_lines(pair)
     with (
-        perftest.patient_client(pair),
+        patient_client(pair),
         pair.serve(server_argv) as server,
         pair.connect(client_argv) as client,
     ):

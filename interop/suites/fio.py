@@ -1,0 +1,28 @@
+"""fio's rdma engine."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from harness import PLACES, Case, Pair
+
+MEBIBYTES = 4
+# fio itself insists on an allowance for its buffers.
+MEMLOCK = 64 * 1024
+
+
+def cases() -> Iterator[Case]:
+    for place, on_hosts in PLACES.items():
+        for verb in ("write", "read", "send"):
+            yield Case(f"{place}/{verb}", on_hosts(transfer, verb))
+
+
+def transfer(pair: Pair, verb: str) -> None:
+    job = f"fio --name={verb} --ioengine=rdma --port={pair.port} --size={MEBIBYTES}m --bs=8k"
+    common = [*job.split(), "--iodepth=4"]
+    sender = [*common, "--rw=write", f"--hostname={pair.server.address}", f"--verb={verb}"]
+    moved = rf"io={MEBIBYTES * 1024}KiB"
+    with replace(pair, memlock=MEMLOCK).run([*common, "--rw=read"], sender) as (server, client):
+        client.expect_output(r"err= 0:", rf"WRITE: .*{moved}")
+        # The server sees nothing of Writes and Reads.
+        if verb == "send":
+            server.expect_output(r"err= 0:", rf"READ: .*{moved}")
