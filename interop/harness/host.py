@@ -19,7 +19,7 @@ class Host:
 
     def spawn(self, *argv: str, nobody: bool = False, timeout: float = DEFAULT_TIMEOUT) -> Process:
         """Starts a command, as root or as the user nobody. To set variables, start it with `env`."""
-        return self._start([*_as_nobody(), *argv] if nobody else argv, timeout)
+        return self._start([*as_nobody(), *argv] if nobody else argv, timeout)
 
     def run(
         self,
@@ -63,6 +63,6 @@ def linked_hosts() -> Iterator[tuple[Host, Host]]:
         yield hosts
 
 
-def _as_nobody() -> list[str]:
+def as_nobody() -> list[str]:
     user = pwd.getpwnam("nobody")
     return ["setpriv", f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--clear-groups"]

@@ -107,6 +107,8 @@ TEST(queue_pair_states)
     struct ibv_qp *qp = ibv_create_qp(q.pd, &asked);
     struct ibv_recv_wr receive = {.wr_id = 7}, *bad = NULL;
     int to_init = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
+    EQUAL(state_of(qp), IBV_QPS_INIT);
+    OK(ibv_modify_qp(qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_RESET}, IBV_QP_STATE));
     EQUAL(state_of(qp), IBV_QPS_RESET);
     EQUAL(ibv_post_recv(qp, &receive, &bad), EINVAL);
     CHECK(bad == &receive);

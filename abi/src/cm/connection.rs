@@ -99,6 +99,8 @@ impl Id {
         qp: &Arc<Qp>,
         start: impl FnOnce() -> std::result::Result<(), rnic::Error>,
     ) -> Result<()> {
+        let ack_timeout = self.inner().ack_timeout;
+        ack_timeout.inspect(|timeout| qp.set_ack_timeout(*timeout));
         let id = Arc::downgrade(self);
         let report = move |event: Event<'_>| _ = id.upgrade().map(|id| id.report(event));
         match &mut *lock(&qp.reporter.owner) {

@@ -36,6 +36,7 @@ pub(super) struct Inner {
     pub(super) is_synchronous: bool,
     pub(super) stage: Stage,
     pub(super) port_options: PortOptions,
+    pub(super) ack_timeout: Option<u8>,
     /// The queue pair that a passive endpoint gives each of its connections.
     pub(super) template: Option<Template>,
 }
@@ -78,8 +79,14 @@ impl Id {
             ..Default::default()
         };
         let (stage, port_options) = (Stage::Idle, PortOptions::default());
-        let inner =
-            Mutex::new(Inner { channel, is_synchronous, stage, port_options, template: None });
+        let inner = Mutex::new(Inner {
+            channel,
+            is_synchronous,
+            stage,
+            port_options,
+            ack_timeout: None,
+            template: None,
+        });
         Ok(Self::new(public, IdState { inner, unacknowledged: Unacknowledged::default() }))
     }
 
@@ -188,9 +195,11 @@ pub(crate) unsafe extern "C" fn rdma_set_option(
             (RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, 1) => {
                 id.inner().port_options.type_of_service = Some(*input(value.cast())?);
             }
-            // Addresses can always be reused, and TCP has timeouts of its own.
-            (RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR, 4)
-            | (RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, 1) => {}
+            (RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, 1) => {
+                id.inner().ack_timeout = Some(*input(value.cast())?);
+            }
+            // Addresses can always be reused.
+            (RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR, 4) => {}
             (RDMA_OPTION_ID, ..=RDMA_OPTION_ID_ACK_TIMEOUT, _) => return Err(INVALID),
             _ => return Err(unsupported("this option of rdma_set_option")),
         }

@@ -59,6 +59,11 @@ impl Qp {
         Ok(())
     }
 
+    /// It is only read back: TCP has timeouts of its own.
+    pub(crate) fn set_ack_timeout(&self, timeout: u8) {
+        lock(&self.attributes).timeout = timeout;
+    }
+
     /// A connection that has failed meanwhile stays failed.
     fn advance(&self, from: u32, to: u32) {
         let _ =

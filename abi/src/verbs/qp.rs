@@ -95,7 +95,7 @@ impl Qp {
         }
     }
 
-    /// A queue pair in the state RESET. Its real capacity is written back.
+    /// A queue pair in the state INIT, as an RNIC's begin. Its real capacity is written back.
     ///
     /// # Safety
     /// The objects that `asked` names are valid.
@@ -114,7 +114,7 @@ impl Qp {
         let cap = granted(asked.cap, srq.is_some());
         let reporter = Arc::new(Reporter {
             source: EventSource::new(&pd.context),
-            state: AtomicU32::new(IBV_QPS_RESET),
+            state: AtomicU32::new(IBV_QPS_INIT),
             owner: Mutex::new(None),
             has_srq: srq.is_some(),
         });
@@ -152,6 +152,8 @@ impl Qp {
                 recv_cq: asked.recv_cq,
                 srq: asked.srq,
                 qp_num: number,
+                // libibverbs says so for every device, until the first query or change.
+                state: IBV_QPS_RESET,
                 qp_type: IBV_QPT_RC,
                 ..Default::default()
             };

@@ -17,6 +17,8 @@ use crate::call::{INVALID, Result, guard, minus_one, output, output_sized, statu
 pub(crate) const PORT: u8 = 1;
 /// The default partition, which is all that Ethernet has.
 pub(crate) const PKEY: u16 = 0xFFFF;
+/// The OUI that belongs to nobody. Programs take 0 for a failed query.
+const NO_VENDOR: u32 = 0xFF_FFFF;
 /// A limit that only memory sets.
 const PLENTY: c_int = 1 << 24;
 
@@ -60,6 +62,7 @@ fn device_attributes() -> ibv_device_attr {
     let mut attributes = ibv_device_attr {
         node_guid: guid,
         sys_image_guid: guid,
+        vendor_id: NO_VENDOR,
         max_mr_size: u64::MAX,
         page_size_cap: !0xFFF,
         max_qp: numbers::MAX_QPS as c_int,

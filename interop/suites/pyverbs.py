@@ -1,0 +1,78 @@
+"""rdma-core's own tests, from Debian's package, under `iwarp run`."""
+
+import gzip
+import re
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from harness import Case, Host, expect, iwarp
+from harness.host import as_nobody
+
+SOURCE = Path("/usr/share/doc/rdma-core/tests")
+FOR_OTHER_HARDWARE = ("test_mlx5", "test_efa", "test_cuda")
+CM = "test_rdmacm"
+TIMEOUT = 120
+# The tests find the device's address through sysfs, so they get a private one that names loopback.
+WITH_SYSFS = (
+    "mount -t tmpfs none /sys/class"
+    ' && mkdir -p /sys/class/infiniband/iwarp0/device/net/lo && exec "$@"'
+)
+
+UNACKNOWLEDGED = "iWARP completes a Write before the peer can refuse it"
+FAILURES = {
+    "test_mw_type2_invalidate_dealloc": UNACKNOWLEDGED,
+    "test_mw_type2_invalidate_local": UNACKNOWLEDGED,
+    "test_mw_type2_invalidate_remote": UNACKNOWLEDGED,
+    "test_qp_ex_rc_bind_mw": UNACKNOWLEDGED,
+    "test_imported_rc_ex_rdma_write": "there is no kernel context to share",
+    "test_rdmacm_async_traffic_external_qp": "iWARP has no CONNECT_RESPONSE event",
+    "test_rdmacm_async_udp_traffic": "iWARP has no UD",
+}
+# These look at the target as soon as a Write completes, which in iWARP can be before it arrives.
+# They pass or fail by chance, and never count as passed.
+RACES = {"test_mw_type2", "test_qp_ex_rc_rdma_write", "test_rdmacm_async_write"}
+# This has the same race, and skips if it gets past it.
+RACE_THEN_SKIP = {"test_mr_rereg_access_bad_flow"}
+
+
+def cases() -> Iterator[Case]:
+    yield Case("verbs", partial(run, False, Counter(passed=46, skipped=106, failed=5, racy=3)))
+    yield Case("cm", partial(run, True, Counter(passed=4, skipped=3, failed=2, racy=1)))
+
+
+def run(is_cm: bool, expected: Counter[str]) -> str:
+    modules = [f"tests.{name}" for name in unpack() if (name == CM) == is_cm]
+    tests = iwarp("run", "/usr/bin/python3", "tests/run_tests.py", "-v", *modules)
+    private = ["unshare", "--mount", "sh", "-c", WITH_SYSFS, "sh"]
+    log = Host().run(*private, *as_nobody(), *tests, timeout=TIMEOUT, status=None).stderr
+    expect("panicked" not in log, "the library panicked")
+    summary = re.search(r"^Ran (\d+) tests.*\n\n.*skipped=(\d+)", log, re.MULTILINE)
+    expect(summary, f"the tests did not finish:\n{log[-2000:]}")
+    assert summary
+    total, skipped = map(int, summary.groups())
+    started = set(re.findall(r"^(test_\w+) \(", log, re.MULTILINE))
+    failed = set(re.findall(r"^(?:ERROR|FAIL): (\w+)", log, re.MULTILINE))
+    racy = started & (RACES | RACE_THEN_SKIP)
+    skipped -= len(racy & (RACE_THEN_SKIP - failed))
+    failed -= racy
+    surprises = failed ^ (started & FAILURES.keys())
+    expect(not surprises, f"unexpected outcomes: {sorted(surprises)}\n{log[-4000:]}")
+    counts = Counter(skipped=skipped, failed=len(failed), racy=len(racy))
+    counts["passed"] = total - counts.total()
+    expect(counts == expected, f"{dict(counts)}, not {dict(expected)}")
+    return ", ".join(f"{count} {outcome}" for outcome, count in expected.items())
+
+
+def unpack() -> list[str]:
+    """Copies the tests here, and returns the modules that apply. Debian compresses most."""
+    expect((SOURCE / "run_tests.py").exists(), f"{SOURCE} is missing; install rdma-core")
+    folder = Path("tests")
+    folder.mkdir()
+    for file in SOURCE.glob("*.py*"):
+        if not file.name.startswith(FOR_OTHER_HARDWARE):
+            text = file.read_bytes()
+            text = gzip.decompress(text) if file.suffix == ".gz" else text
+            (folder / file.name.removesuffix(".gz")).write_bytes(text)
+    return sorted(file.stem for file in folder.glob("test_*.py"))
