@@ -56,6 +56,10 @@ impl<T> Connection<T> {
                 }
                 Err(End::TerminateReceived(mut terminate)) if self.established => {
                     terminate.rule_out_setup();
+                    // A verbs program sees no more of this than a flushed request.
+                    if terminate.cause == Cause::UNEXPECTED_OPCODE {
+                        tracing::warn!("the peer may lack immediates and atomics: {terminate}");
+                    }
                     self.fail(End::TerminateReceived(terminate));
                 }
                 Err(end) => self.fail(end),
