@@ -258,3 +258,23 @@ TEST(rdma_cm_listens_on_no_extra_port)
     exchange(&p.client, &p.server);
     EQUAL(listening_ports(), 1);
 }
+
+TEST(a_write_completes_when_it_is_placed_or_refused)
+{
+    struct side writer = make_side(), target = make_side();
+    to_rts(&writer, &target, 0, 0);
+    to_rts(&target, &writer, 0, 0);
+    struct ibv_sge sge = {(uintptr_t)writer.q.buffer, 1, writer.q.mr->lkey};
+    struct ibv_send_wr *bad, wr = {.sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE};
+    wr.wr.rdma.remote_addr = (uintptr_t)target.q.buffer;
+    wr.wr.rdma.rkey = target.q.mr->rkey;
+    for (writer.q.buffer[0] = 1; writer.q.buffer[0] < 100; writer.q.buffer[0]++) {
+        OK(ibv_post_send(writer.qp, &wr, &bad));
+        struct ibv_wc wc = completion(writer.q.cq);
+        CHECK(wc.status == IBV_WC_SUCCESS && wc.opcode == IBV_WC_RDMA_WRITE);
+        EQUAL(*(volatile char *)target.q.buffer, writer.q.buffer[0]);
+    }
+    wr.wr.rdma.remote_addr += BUFFER;
+    OK(ibv_post_send(writer.qp, &wr, &bad));
+    EQUAL(completion(writer.q.cq).status, IBV_WC_REM_ACCESS_ERR);
+}

@@ -20,25 +20,19 @@ WITH_SYSFS = (
     ' && mkdir -p /sys/class/infiniband/iwarp0/device/net/lo && exec "$@"'
 )
 
-UNACKNOWLEDGED = "iWARP completes a Write before the peer can refuse it"
 FAILURES = {
-    "test_mw_type2_invalidate_dealloc": UNACKNOWLEDGED,
-    "test_mw_type2_invalidate_local": UNACKNOWLEDGED,
-    "test_mw_type2_invalidate_remote": UNACKNOWLEDGED,
-    "test_qp_ex_rc_bind_mw": UNACKNOWLEDGED,
     "test_imported_rc_ex_rdma_write": "there is no kernel context to share",
     "test_rdmacm_async_traffic_external_qp": "iWARP has no CONNECT_RESPONSE event",
     "test_rdmacm_async_udp_traffic": "iWARP has no UD",
 }
 # These look at the target as soon as a Write completes, which in iWARP can be before it arrives.
-# They pass or fail by chance, and never count as passed.
-RACES = {"test_mw_type2", "test_qp_ex_rc_rdma_write", "test_rdmacm_async_write"}
-# This has the same race, and skips if it gets past it.
-RACE_THEN_SKIP = {"test_mr_rereg_access_bad_flow"}
+# It takes a Write's completion for its placement, which iWARP under rdma_cm does not promise.
+# So it passes or fails by chance, and never counts as passed.
+RACES = {"test_rdmacm_async_write"}
 
 
 def cases() -> Iterator[Case]:
-    yield Case("verbs", partial(run, False, Counter(passed=46, skipped=106, failed=5, racy=3)))
+    yield Case("verbs", partial(run, False, Counter(passed=52, skipped=107, failed=1)))
     yield Case("cm", partial(run, True, Counter(passed=4, skipped=3, failed=2, racy=1)))
 
 
@@ -54,8 +48,7 @@ def run(is_cm: bool, expected: Counter[str]) -> str:
     total, skipped = map(int, summary.groups())
     started = set(re.findall(r"^(test_\w+) \(", log, re.MULTILINE))
     failed = set(re.findall(r"^(?:ERROR|FAIL): (\w+)", log, re.MULTILINE))
-    racy = started & (RACES | RACE_THEN_SKIP)
-    skipped -= len(racy & (RACE_THEN_SKIP - failed))
+    racy = started & RACES
     failed -= racy
     surprises = failed ^ (started & FAILURES.keys())
     expect(not surprises, f"unexpected outcomes: {sorted(surprises)}\n{log[-4000:]}")

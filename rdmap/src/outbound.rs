@@ -178,6 +178,9 @@ impl<T> Stream<T> {
                 (Some(self.sender.untagged(SEND_QUEUE, control, stag, len)), None)
             }
             Operation::Write(to) => (Some(write(to)), None),
+            Operation::ConfirmedWrite(to) => {
+                (Some(write(to)), Some(self.read_request(Some(ticket), NOWHERE, 0)))
+            }
             Operation::Read(from) => (None, Some(self.read_request(Some(ticket), from, len))),
             Operation::Immediate { write: to, data, solicited } => {
                 let opcode = if solicited { Opcode::ImmediateSolicited } else { Opcode::Immediate };

@@ -24,6 +24,9 @@ pub enum Operation {
     },
     /// Writes to the peer's memory (RFC 5040 §5.1).
     Write(Remote),
+    /// A Write and an empty Read, so that it completes only once the peer has placed it
+    /// (RFC 5040 §5.5).
+    ConfirmedWrite(Remote),
     /// Reads from the peer's memory (RFC 5040 §5.2).
     Read(Remote),
     /// Completes the peer's next receive with eight bytes (RFC 7306 §6).
@@ -44,7 +47,7 @@ pub enum Operation {
 impl Operation {
     /// Whether the peer answers, so that the request counts against the ORD.
     pub fn has_response(&self) -> bool {
-        matches!(self, Self::Read(_) | Self::Atomic(..))
+        matches!(self, Self::Read(_) | Self::Atomic(..) | Self::ConfirmedWrite(_))
     }
 }
 

@@ -142,6 +142,10 @@ impl<T> Requester<T> {
             Some(Header::Untagged(header)) if header.queue == REQUEST_QUEUE => {
                 self.outstanding.iter().find(|request| request.msn == header.msn)
             }
+            Some(Header::Tagged(header)) => self.outstanding.front().filter(|oldest| {
+                let operation = oldest.ticket.map(|ticket| self.request(ticket).operation);
+                matches!(operation, Some(Operation::ConfirmedWrite(to)) if to.stag == header.stag)
+            }),
             None if terminate.read.is_some() => self.outstanding.iter().find(|it| it.is_read),
             None if terminate.cause == Cause::UNEXPECTED_OPCODE => {
                 self.outstanding.iter().find(|request| !request.is_read)

@@ -196,10 +196,12 @@ impl<T: Send + 'static> QueuePair<T> {
         self.0.lock().queues.remote_rights = rights;
     }
 
-    /// Until the next [reset](Self::reset), keeps quiet when the peer goes away, as InfiniBand
-    /// does: receives stay posted, and the end is reported only when a send has failed.
-    pub fn outlive_peer(&self) {
-        self.0.lock().queues.solitude = Solitude::Tolerated;
+    /// Until the next [reset](Self::reset), behaves in two ways as programs for InfiniBand expect.
+    /// A signaled Write completes only once it has been placed. And when the peer goes away,
+    /// receives stay posted, and the end is reported only when a send has failed.
+    pub fn imitate_infiniband(&self) {
+        let queues = &mut self.0.lock().queues;
+        (queues.solitude, queues.confirms_writes) = (Solitude::Tolerated, true);
     }
 
     /// Whether the send queue holds an unfinished request.

@@ -124,7 +124,7 @@ impl Qp {
         let (receive_psn, step) = (Psn::new(asked.rq_psn), Step::AwaitingRts);
         rendezvous.named = Some(Named { own, peer, receive_psn, send_psn: None, step, alarms });
         self.pair.restrict(Access::from_bits_truncate(access));
-        self.pair.outlive_peer();
+        self.pair.imitate_infiniband();
         self.mark_domain_direct();
         Ok(())
     }

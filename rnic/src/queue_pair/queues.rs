@@ -43,6 +43,7 @@ pub(super) enum Solitude {
 pub(super) struct Queues<T> {
     pub(super) solitude: Solitude,
     pub(super) remote_rights: Access,
+    pub(super) confirms_writes: bool,
     pub(super) domain: Domain,
     pub(super) stream: StreamId,
     pub(super) cache: keys::Cache,
@@ -86,6 +87,7 @@ impl<T> Queues<T> {
         Ok(Self {
             solitude: Solitude::Reported,
             remote_rights: Access::all(),
+            confirms_writes: false,
             domain: options.domain,
             stream: StreamId::new(),
             cache: keys::Cache::default(),
@@ -112,6 +114,7 @@ impl<T> Queues<T> {
     /// Forgets the last connection.
     pub(super) fn reset(&mut self) {
         (self.stream, self.remote_rights) = (StreamId::new(), Access::all());
+        self.confirms_writes = false;
         self.sends.forget();
         self.receives.forget();
         (self.addresses, self.silent, self.overflowed) = (None, false, false);
@@ -132,6 +135,12 @@ impl<T> Queues<T> {
         let Work { action, signaled, fence, tag } = work;
         match self.check(action, pending) {
             Ok((operation, local, len)) => {
+                let operation = match operation {
+                    Operation::Write(to) if signaled && self.confirms_writes => {
+                        Operation::ConfirmedWrite(to)
+                    }
+                    other => other,
+                };
                 Ok(Request { operation, len, fence, tag: Posted { tag, signaled, local } })
             }
             Err(error) => Err(Refused { error, tag }),
@@ -157,7 +166,9 @@ impl<T> Queues<T> {
         };
         let (local, len) = self.take_payload(payload, operation.has_response())?;
         match operation {
-            Operation::Local => Err(Error::Invalid("a local operation transfers nothing")),
+            Operation::Local | Operation::ConfirmedWrite(_) => {
+                Err(Error::Invalid("this operation is the queue pair's own to choose"))
+            }
             Operation::Atomic(..) if len != Atomic::WIDTH => {
                 Err(Error::Invalid("an atomic needs a buffer of exactly 8 bytes"))
             }
