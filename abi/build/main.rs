@@ -62,8 +62,7 @@ fn build_archive(out: &Path) -> PathBuf {
         .env(INNER, "1")
         .env("CARGO_TARGET_DIR", &target_dir)
         .env("CARGO_BUILD_BUILD_DIR", &target_dir)
-        // A packaged crate has lost the workspace's profiles. Panics must be caught, not abort.
-        .env("CARGO_PROFILE_RELEASE_LTO", "thin")
+        // Panics must be caught, whatever the user's profile says.
         .env("CARGO_PROFILE_RELEASE_PANIC", "unwind")
         .env_remove("RUSTC_WORKSPACE_WRAPPER");
     run(&mut cargo);

@@ -7,18 +7,24 @@
 // This crate is the boundary with C.
 #![allow(unsafe_code)]
 
-mod addrinfo;
-mod call;
-mod cm;
-mod exports;
-mod names;
-mod object;
-mod process;
-mod sysfs;
-mod unneeded;
-mod unsupported;
-mod verbs;
-mod wait;
+// The build script compiles the libraries, so a crate that embeds them need not do so again.
+std::cfg_select! {
+    any(shared_library, clippy, test) => {
+        mod addrinfo;
+        mod call;
+        mod cm;
+        mod exports;
+        mod names;
+        mod object;
+        mod process;
+        mod sysfs;
+        mod unneeded;
+        mod unsupported;
+        mod verbs;
+        mod wait;
+    }
+    _ => {}
+}
 
 /// A shared library.
 #[derive(Debug)]
