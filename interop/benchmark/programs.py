@@ -1,0 +1,127 @@
+"""One trial of each program. Latency is always half a round trip."""
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+
+from harness import Failure, Guest, Host, Pair, iwarp, patient_client
+from harness.perftest import command_lines
+
+from . import ends
+
+Figures = dict[str, float]
+"""By metric, such as median_us or bytes_per_second."""
+
+STALLED_US = 200
+
+
+@dataclass(frozen=True)
+class Load:
+    operation: str
+    measure: str
+    size: int
+    iterations: int
+    """For perftest: enough for about 0.4 s."""
+    crc: bool = True
+
+    @property
+    def crc_option(self) -> str:
+        return f"--crc={'on' if self.crc else 'off'}"
+
+
+def tcp_and_api(pair: Pair, load: Load) -> tuple[Figures, Figures]:
+    """`iwarp perf` measures bare TCP and then the Rust API, for the same time each."""
+    perf, address = iwarp("perf", load.crc_option), f"{pair.server.address}:{pair.port}"
+    trial = f"--op={load.operation} --measure={load.measure} --size={load.size} --time=300ms"
+    outcome = ends.run(
+        pair,
+        [*perf, f"--listen={address}", "--connections=1"],
+        [*perf, address, "--json", "--rounds=1", *trial.split()],
+    )
+    [row] = json.loads(outcome.stdout)["results"]
+    if load.measure == "latency":
+        metrics = ("median_us", "p99_us")
+        return {it: row[f"tcp_{it}"] for it in metrics}, {it: row[it] for it in metrics}
+    return (
+        _bandwidth(row["tcp_bytes_per_second"], outcome.cpus(0, 0.4)),
+        _bandwidth(row["bytes_per_second"], outcome.cpus(0.6, 1)),
+    )
+
+
+def perftest(pair: Pair, load: Load, on_siw: bool = False) -> Figures:
+    if (load.operation, load.measure) == ("write", "latency") and not on_siw:
+        # ib_write_lat spins on memory. If that starves the library's thread, each round trip takes
+        # a time slice, and a whole trial would never end: report a short one instead.
+        probe = _perftest(pair, replace(load, iterations=200), on_siw)
+        if probe["median_us"] > STALLED_US:
+            return probe
+        pair = replace(pair, port=pair.port + 1)
+    return _perftest(pair, load, on_siw)
+
+
+def _perftest(pair: Pair, load: Load, on_siw: bool) -> Figures:
+    is_latency = load.measure == "latency"
+    program = f"ib_{load.operation}_{'lat' if is_latency else 'bw'}"
+    # -N: finding the peak bandwidth takes time quadratic in the iterations.
+    flags = ["-R", "-s", str(load.size), "-n", str(load.iterations), *([] if is_latency else ["-N"])]
+    in_guest = isinstance(pair.client, Guest)
+    folder = ["--lib-dir=/run/iwarp"] if in_guest else []
+    launcher = [] if on_siw else iwarp("run", load.crc_option, *folder, "--")
+    server, client = ([*launcher, *argv] for argv in command_lines(pair, program, *flags))
+    # The guest has no nftables.
+    with nullcontext() if in_guest else patient_client(pair):
+        outcome = ends.run(pair, server, client)
+    row = _numbers(outcome.stdout, rf"^ *{load.size}\s+{load.iterations}\s.*")
+    if not is_latency:
+        return _bandwidth(row[4] * 1e6 * load.size, outcome.cpus())
+    # ib_read_lat alone reports whole round trips.
+    directions = 2 if load.operation == "read" else 1
+    columns = {"max_us": 3, "median_us": 4, "p99_us": 7, "p999_us": 8}
+    return {metric: row[column] / directions for metric, column in columns.items()}
+
+
+def ucx(pair: Pair, load: Load) -> Figures:
+    test, iterations = {
+        "send": ("tag_lat", 20_000),
+        "write": ("ucp_put_bw", (320 << 20) // load.size),
+        "read": ("ucp_get", (200 << 20) // load.size),
+    }[load.operation]
+    device = "lo" if pair.server.address == Host().address else "eth0"
+    server = f"env UCX_TLS=tcp UCX_NET_DEVICES={device} ucx_perftest -p {pair.port}".split()
+    trial = f"-t {test} -s {load.size} -n {iterations} -w {iterations // 10} -f -v".split()
+    outcome = ends.run(pair, server, [*server, pair.server.address, *trial])
+    row = _numbers(outcome.stdout, rf"^ *{iterations},.*")
+    if load.measure == "latency":
+        return {"median_us": row[1]}
+    return _bandwidth(row[5] * 2**20, outcome.cpus())
+
+
+def libfabric(pair: Pair, load: Load) -> Figures:
+    common = f"fi_pingpong -p tcp -e msg -S {load.size} -I 15000".split()
+    port = str(pair.port)
+    outcome = ends.run(pair, [*common, "-B", port], [*common, "-P", port, pair.server.address])
+    # It reports only a mean, which has to stand in for the median.
+    return {"median_us": float(_line(outcome.stdout, rf"^{load.size}\s.*").split()[6])}
+
+
+def scale(example: str, arguments: Sequence[str]) -> Figures:
+    """cli/examples/scale.rs pins its two processes itself."""
+    figures: Figures = json.loads(Host().run(example, *arguments).stdout)
+    return figures
+
+
+def _bandwidth(bytes_per_second: float, cpus: float | None) -> Figures:
+    cost = {} if cpus is None else {"cpu_ns_per_byte": cpus * 1e9 / bytes_per_second}
+    return {"bytes_per_second": bytes_per_second} | cost
+
+
+def _line(output: str, pattern: str) -> str:
+    if match := re.search(pattern, output, re.MULTILINE):
+        return match[0]
+    raise Failure(f"no line matches {pattern!r} in:\n{output}")
+
+
+def _numbers(output: str, pattern: str) -> list[float]:
+    return [float(word) for word in _line(output, pattern).replace(",", " ").split()]

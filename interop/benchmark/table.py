@@ -1,0 +1,62 @@
+"""The results as Markdown."""
+
+from collections.abc import Sequence
+from statistics import median
+
+from .targets import BANDWIDTH, OURS, PEERS, Row
+
+HEADINGS = (
+    "Case",
+    "Through",
+    "Target",
+    "Result (min to max)",
+    "Ours",
+    "Theirs",
+    "CPU ns/B, ours / theirs",
+    "Verdict",
+)
+
+
+def table(rows: Sequence[Row]) -> str:
+    lines = [f"| {' | '.join(cells)} |" for cells in (HEADINGS, *map(_cells, rows))]
+    lines.insert(1, "|---" * len(HEADINGS) + "|")
+    return "\n".join(lines)
+
+
+def _cells(row: Row) -> list[str]:
+    sides = row.program, row.target.peer
+    figures = [_figure(row, median(it)) if it else "" for it in map(row.figures, sides)]
+    costs = [row.figures(side, "cpu_ns_per_byte") for side in sides]
+    cost = " / ".join(f"{median(it):.2f}" if it else "?" for it in costs) if any(costs) else ""
+    verdict = "**missed**" if row.verdict == "missed" else row.verdict
+    if row.values and row.failures:
+        verdict += f"; {row.failures} of the rounds failed"
+    return [row.target.title, OURS[row.program], _target(row), _result(row), *figures, cost, verdict]
+
+
+def _target(row: Row) -> str:
+    target = row.target
+    if target.limit is None:
+        return f"against {PEERS[target.peer]}" if target.peer else ""
+    limit = f"{target.limit:g}x {PEERS[target.peer]}" if target.peer else _figure(row, target.limit)
+    return f"{target.relation} {limit}"
+
+
+def _result(row: Row) -> str:
+    if not row.values:
+        return ""
+    least, most = min(row.values), max(row.values)
+    if row.target.peer:
+        return f"{row.value:.2f}x ({least:.2f} to {most:.2f})"
+    return f"{_figure(row, least)} to {_figure(row, most)}"
+
+
+def _figure(row: Row, value: float) -> str:
+    metric = row.target.metric
+    if row.target.case.endswith("/rate"):
+        return f"{value / 64 / 1e6:.2f} M/s"
+    if metric == BANDWIDTH:
+        return f"{value / 1e9:.2f} GB/s"
+    if metric.endswith("_us"):
+        return f"{value:.{1 if value < 100 else 0}f} µs"
+    return f"{value / 1024:.1f} KiB" if metric == "heap_bytes" else f"{value:g}"
