@@ -1,6 +1,7 @@
 //! Queue pairs: what applications post to, and connect.
 
 mod batch;
+mod burst;
 mod driver;
 mod host;
 mod input;
@@ -26,8 +27,8 @@ use self::{
     queues::{Posted, Queues, Solitude},
 };
 use crate::{
-    Access, Addresses, Agreement, CompletionQueue, Config, Domain, End, Error, Incoming, Port,
-    Refused, Role, Sge, SharedReceiveQueue, Stage, Work,
+    Access, Addresses, Agreement, CompletionQueue, Config, Domain, End, Error, Incoming, Operation,
+    Port, Refused, Role, Sge, SharedReceiveQueue, Stage, Work,
     capture::{CaptureFile, Tap},
     engine::{Source, Token},
     incoming::DECIDED,
@@ -312,7 +313,8 @@ impl<T: Send + 'static> Posting<'_, T> {
 
     #[inline]
     fn enqueue(&mut self, request: Request<Posted<T>>) {
-        let Driver { connection, queues, .. } = &mut *self.driver;
+        let Driver { connection, queues, burst, .. } = &mut *self.driver;
+        burst.add(if matches!(request.operation, Operation::Read(_)) { 0 } else { request.len });
         connection.post(request, queues);
         if connection.stage() == Stage::Closed {
             queues.end_solitude();
@@ -346,7 +348,7 @@ impl<T: Send + 'static> Drop for Posting<'_, T> {
         if self.received && self.driver.connection.awaits_receive() {
             self.driver.deliver_held();
         } else if self.sent {
-            self.driver.send_and_settle();
+            self.driver.send_or_hold();
         }
     }
 }

@@ -82,11 +82,13 @@ impl Side {
         measure: Measure,
         time: Duration,
     ) -> Result<Sample> {
-        let (mut turn, mut credit) = (0, RECEIVES);
+        let (mut turn, mut credit, mut answer) = (0, RECEIVES, None);
         let sample = match (measure, operation) {
             (Measure::Latency, Operation::Send) => trial::latency(time, || {
                 self.pair.post(self.work(operation).unsignaled())?;
-                self.next().map(drop)
+                self.repost(answer.take())?;
+                answer = Some(spin(|| self.take())?);
+                Ok(())
             }),
             (Measure::Latency, Operation::Write) => trial::latency(time, || {
                 turn ^= 1;
@@ -109,8 +111,9 @@ impl Side {
         let (mut turn, mut uncredited) = (0, 0);
         let mut step = || match (measure, operation) {
             (Measure::Latency, Operation::Send) => {
-                self.next()?;
-                Ok(self.pair.post(self.work(operation).unsignaled())?)
+                let question = spin(|| self.take())?;
+                self.pair.post(self.work(operation).unsignaled())?;
+                self.repost(Some(question))
             }
             (Measure::Latency, Operation::Write) => {
                 turn ^= 1;
@@ -159,14 +162,21 @@ impl Side {
     /// Keeps the queue full until the deadline, and returns the bytes once they are confirmed.
     fn transfer(&self, operation: Operation, deadline: Instant, credit: &mut u32) -> Result<u64> {
         let depth = (WINDOW / self.message.len() as u32).clamp(2, DEPTH);
+        // One request of each group is signaled.
+        let group = (depth / 8).max(1);
+        // Small requests finish all at once. Large ones are replaced while others are under way.
+        let idle = if depth == DEPTH && operation != Operation::Read { 0 } else { depth - group };
         let (mut posted, mut outstanding, mut ended) = (0, 0, false);
         let mut is_due = true;
         loop {
             // The last credit is kept for the Send that ends the transfer.
-            while is_due && outstanding < depth && *credit > 1 {
+            while is_due && outstanding + group <= depth && *credit > group {
+                for _ in 1..group {
+                    self.pair.post(self.work(operation).unsignaled())?;
+                }
                 self.pair.post(self.work(operation))?;
-                *credit -= u32::from(operation == Operation::Send);
-                (posted, outstanding) = (posted + 1, outstanding + 1);
+                *credit -= if operation == Operation::Send { group } else { 0 };
+                (posted, outstanding) = (posted + u64::from(group), outstanding + group);
             }
             is_due = is_due && Instant::now() < deadline;
             if !is_due && !ended && outstanding == 0 {
@@ -178,9 +188,9 @@ impl Side {
                 match (completion.kind, completion.len) {
                     (Kind::Receive, 0) => return Ok(posted * self.message.len() as u64),
                     (Kind::Receive, _) => *credit = credit.saturating_add(SENDS_PER_CREDIT),
-                    _ => outstanding -= 1,
+                    _ => outstanding -= group,
                 }
-                next = if outstanding > depth / 2 { self.poll()? } else { None };
+                next = if outstanding > idle { self.poll()? } else { None };
             }
         }
     }
@@ -204,13 +214,25 @@ impl Side {
     /// Posts each receive again.
     #[inline]
     fn poll(&self) -> Result<Option<Completion>> {
-        let Some(mut completion) = self.completions.poll() else { return Ok(None) };
-        if completion.status != Status::Success {
-            return Err(Error::Ended(self.pair.drain()).into());
+        let mut completion = self.take()?;
+        if let Some(receive) = completion.as_mut().filter(|it| it.kind == Kind::Receive) {
+            self.pair.post_receive(0, std::mem::take(&mut receive.buffers))?;
         }
-        if completion.kind == Kind::Receive {
-            self.pair.post_receive(0, std::mem::take(&mut completion.buffers))?;
+        Ok(completion)
+    }
+
+    #[inline]
+    fn repost(&self, receive: Option<Completion>) -> Result<()> {
+        Ok(receive.map_or(Ok(()), |receive| self.pair.post_receive(0, receive.buffers))?)
+    }
+
+    #[inline]
+    fn take(&self) -> Result<Option<Completion>> {
+        match self.completions.poll() {
+            Some(failed) if failed.status != Status::Success => {
+                Err(Error::Ended(self.pair.drain()).into())
+            }
+            polled => Ok(polled),
         }
-        Ok(Some(completion))
     }
 }

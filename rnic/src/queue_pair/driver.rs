@@ -12,6 +12,7 @@ use rustix::event::epoll::EventFlags;
 
 use super::{
     Shared,
+    burst::{Burst, MAX_DELAY},
     link::{Link, Origin},
     queues::{Posted, Queues, Solitude},
 };
@@ -36,6 +37,7 @@ pub(super) fn dial(
 pub(super) struct Driver<T> {
     pub(super) connection: Connection<Posted<T>>,
     pub(super) queues: Queues<T>,
+    pub(super) burst: Burst,
     link: Option<Link>,
     owner: Weak<Shared<T>>,
     /// Kept during the handshake if the socket can be replaced.
@@ -47,7 +49,8 @@ pub(super) struct Driver<T> {
 impl<T: Send + 'static> Driver<T> {
     pub(super) fn new(queues: Queues<T>, owner: Weak<Shared<T>>) -> Self {
         let connection = Connection::new(keys::unlisted());
-        Self { connection, queues, link: None, owner, redial_with: None, stage: Stage::Idle }
+        let burst = Burst::default();
+        Self { connection, queues, burst, link: None, owner, redial_with: None, stage: Stage::Idle }
     }
 
     /// Gives a connection that has just been started its socket.
@@ -75,6 +78,7 @@ impl<T: Send + 'static> Driver<T> {
         let Some(link) = &mut self.link else { return };
         let (connection, queues) = (&mut self.connection, &mut self.queues);
         let parked = may_park && link.park();
+        self.burst.end();
         let received = ready != EventFlags::OUT && link.receive(connection, queues);
         let sends = link.has_output(connection) && (ready != EventFlags::IN || !link.is_blocked());
         if sends {
@@ -95,6 +99,7 @@ impl<T: Send + 'static> Driver<T> {
     pub(super) fn handle_timeout(&mut self, now: Instant) {
         let Some(link) = &mut self.link else { return };
         link.watch.expired();
+        self.burst.expire(now);
         // What has arrived in time counts, even if nobody has read it yet.
         link.receive(&mut self.connection, &mut self.queues);
         self.connection.handle_timeout(now);
@@ -111,6 +116,26 @@ impl<T: Send + 'static> Driver<T> {
         if let Some(link) = self.link.as_mut().filter(|link| !link.is_blocked()) {
             link.transmit(&mut self.connection, &mut self.queues);
         }
+    }
+
+    /// Sends what has been posted, unless more is likely to follow at once.
+    #[inline]
+    pub(super) fn send_or_hold(&mut self) {
+        let was_holding = self.burst.is_holding();
+        if let Some(now) = self.burst.hold(Instant::now)
+            && let Some(link) = &mut self.link
+            && self.queues.send_room(self.connection.pending()) > 0
+        {
+            if !was_holding {
+                link.watch.wake_by(now + MAX_DELAY);
+                self.settle();
+                self.burst.resume(Instant::now());
+            }
+            return;
+        }
+        self.transmit();
+        self.burst.sent(Instant::now);
+        self.settle();
     }
 
     #[inline]
@@ -133,12 +158,13 @@ impl<T: Send + 'static> Driver<T> {
             self.stage = self.connection.stage();
             // An idle connection must not be woken for the timers of its handshake.
             link.watch.expired();
+            self.burst.end();
             self.redial_with.take_if(|_| self.stage != Stage::Connecting);
         }
         if let Some(deadline) = self.connection.deadline(Instant::now) {
             link.watch.wake_by(deadline);
         }
-        if let Err(error) = link.update_interest(&self.connection) {
+        if let Err(error) = link.update_interest(&self.connection, self.burst.is_holding()) {
             self.connection.fail(error.into());
             self.close();
         }

@@ -203,12 +203,19 @@ impl Link {
 
     /// Tells those who watch the socket what the connection waits for.
     #[inline]
-    pub(super) fn update_interest<T>(&mut self, connection: &Connection<T>) -> io::Result<()> {
+    pub(super) fn update_interest<T>(
+        &mut self,
+        connection: &Connection<T>,
+        is_holding: bool,
+    ) -> io::Result<()> {
         let interest = engine::interest(connection.wants_input(), self.has_output(connection));
         if mem::replace(&mut self.interest, interest) != interest {
             self.poll_sets.iter().try_for_each(|set| set.set_interest(self.id, interest))?;
         }
-        self.watch.set_interest(if self.parked { EventFlags::empty() } else { interest })
+        // Posts that are held back are for a poller to send, or else for their deadline.
+        let unheld =
+            if is_holding && !self.is_blocked() { interest - EventFlags::OUT } else { interest };
+        self.watch.set_interest(if self.parked { EventFlags::empty() } else { unheld })
     }
 }
 
