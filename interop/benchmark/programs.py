@@ -51,7 +51,7 @@ def tcp_and_api(pair: Pair, load: Load) -> tuple[Figures, Figures]:
 
 
 def perftest(pair: Pair, load: Load, on_siw: bool = False) -> Figures:
-    if (load.operation, load.measure) == ("write", "latency") and not on_siw:
+    if (load.operation, load.measure) == ("write", "latency") and not isinstance(pair.client, Guest):
         # ib_write_lat spins on memory. If that starves the library's thread, each round trip takes
         # a time slice, and a whole trial would never end: report a short one instead.
         probe = _perftest(pair, replace(load, iterations=200), on_siw)
