@@ -243,6 +243,13 @@ impl Watch {
         }
     }
 
+    /// Asks to be woken no later than `latest`, and forgets a deadline before `earliest`.
+    pub(crate) fn wake_between(&mut self, earliest: Instant, latest: Instant) {
+        if self.deadline.is_none_or(|current| !(earliest..=latest).contains(&current)) {
+            self.engine.reschedule(self.token, self.deadline.replace(latest), Some(latest));
+        }
+    }
+
     /// Forgets the deadline, whether it has passed or is no longer wanted.
     pub(crate) fn expired(&mut self) {
         if let Some(deadline) = self.deadline.take() {

@@ -127,7 +127,9 @@ impl<T: Send + 'static> Driver<T> {
             && self.queues.send_room(self.connection.pending()) > 0
         {
             if !was_holding {
-                link.watch.wake_by(now + MAX_DELAY);
+                // Putting off the last burst's deadline costs less than the wake-up. Settling
+                // restores any other.
+                link.watch.wake_between(now + MAX_DELAY / 2, now + MAX_DELAY);
                 self.settle();
                 self.burst.resume(Instant::now());
             }
