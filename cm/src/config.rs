@@ -50,6 +50,9 @@ pub struct Config {
     pub crc: bool,
     /// Ask the peer to send markers. They are always sent to a peer that asks. Default false.
     pub markers: bool,
+    /// Send FPDUs of up to 64 KiB, whatever TCP's segment size. That is faster on an MTU of 1500,
+    /// but RFC 5044 §4.5 advises against it, and adapters may refuse them. Default false.
+    pub large_frames: bool,
     /// The highest MPA revision to speak. Default 2.
     pub revision: Revision,
     /// The ready-to-receive messages to offer or accept. Default all.
@@ -80,6 +83,7 @@ impl Default for Config {
         Self {
             crc: true,
             markers: false,
+            large_frames: false,
             revision: Revision::Two,
             rtr: RtrSet::ALL,
             established: Established::Reply,

@@ -276,6 +276,7 @@ impl<T> Connection<T> {
         if mem::take(&mut self.nudge_due) {
             open.sender.nudge(&mut self.stream, out);
         }
+        let emss = if self.config.large_frames { u16::MAX.into() } else { emss };
         if let Err(terminate) = open.sender.transmit(&mut self.stream, emss, out, host) {
             self.fail(End::TerminateSent(terminate));
         }

@@ -47,6 +47,12 @@ macro_rules! setting {
 pub static SETTINGS: &[Setting] = &[
     setting!("crc", SWITCH, "Ask for CRCs; either side can [default: on]", crc = switch),
     setting!("markers", SWITCH, "Ask the peer for markers [default: off]", markers = switch),
+    setting!(
+        "large-frames",
+        SWITCH,
+        "Send frames larger than a TCP segment; for software peers [default: off]",
+        large_frames = switch
+    ),
     setting!("mpa-rev", "1|2", "The highest MPA revision [default: 2]", revision = revision),
     setting!(
         "rtr",
