@@ -143,9 +143,9 @@ impl Connection {
 
     fn configure(&mut self, config: &Config) -> Result<&'static Pump> {
         let (default, can) = (Config::default(), &self.device.capabilities);
-        let wire = |it: &Config| (it.crc, it.markers, it.revision);
+        let wire = |it: &Config| (it.crc, it.markers, it.large_frames, it.revision);
         if wire(config) != wire(&default) {
-            return Err(Error::Unsupported("a choice of CRC, markers or MPA revision"));
+            return Err(Error::Unsupported("a choice of CRC, markers, frame size or MPA revision"));
         }
         if config.pcap.is_some() {
             return Err(Error::Unsupported("recording to a pcap file"));
