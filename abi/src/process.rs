@@ -21,7 +21,7 @@ pub(crate) fn start_log() {
         let parsed = asked.map(|filter| filter.parse::<Targets>()).transpose();
         let quiet = Targets::new().with_default(tracing::Level::WARN);
         let targets = parsed.as_ref().ok().cloned().flatten().unwrap_or(quiet);
-        let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr);
+        let lines = tracing_subscriber::fmt::layer().with_ansi(false).with_writer(io::stderr);
         let _ = tracing_subscriber::registry().with(lines).with(targets).try_init();
         if let Err(error) = parsed {
             tracing::warn!("invalid value for IWARP_LOG: {error}");

@@ -1,15 +1,15 @@
 //! Completion queues. Polling one is what drives its connections.
 
-use std::{
-    collections::VecDeque,
-    fmt,
+use std::{collections::VecDeque, fmt, sync::Arc};
+
+use crate::{
+    Completion, Error, Status, limits,
+    progress::PollSet,
     sync::{
-        Arc,
+        Mutex,
         atomic::{AtomicU64, Ordering},
     },
 };
-
-use crate::{Completion, Error, Status, limits, progress::PollSet, sync::Mutex};
 
 /// What a completion queue tells its observer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,5 +1,7 @@
 //! A mutex without poisoning: after a panic in one connection the others still have to be served.
 
+/// Code that `tests/model` checks takes its atomics from here, where it gets loom's instead.
+pub(crate) use std::sync::atomic;
 use std::sync::{self, MutexGuard, PoisonError, TryLockError};
 
 #[derive(Debug, Default)]

@@ -1,5 +1,7 @@
 //! Polling and waiting for completions.
 
+mod sleepers;
+
 use std::{
     os::fd::BorrowedFd,
     sync::Arc,
@@ -8,7 +10,8 @@ use std::{
 
 use iwarp_rnic::Notice;
 
-use crate::{Completion, Event, Events, Result, Wake, backend, sync::Watched};
+use self::sleepers::Sleepers;
+use crate::{Completion, Event, Events, Result, Wake, backend};
 
 /// How long a waiter polls before it sleeps: a few round trips, each cheaper than a wake-up.
 const SPIN: Duration = Duration::from_micros(50);
@@ -40,8 +43,7 @@ pub struct CompletionQueue {
 /// Where a back end reports on a completion queue.
 #[derive(Debug)]
 pub(crate) struct Bell {
-    /// Counts notifications, so that any number of threads can wait for the next.
-    rings: Watched<u64>,
+    sleepers: Sleepers,
     channel: Events<()>,
     events: Events,
 }
@@ -52,14 +54,14 @@ impl Bell {
             return self.events.push(Event::Overflow);
         }
         self.channel.push(());
-        self.rings.update(|rings| *rings += 1);
+        self.sleepers.wake_all();
     }
 }
 
 impl CompletionQueue {
     pub(crate) fn new(capacity: u32) -> Result<Self> {
         let (channel, events) = (Events::new(), Events::new());
-        let bell = Arc::new(Bell { rings: Watched::default(), channel, events });
+        let bell = Arc::new(Bell { sleepers: Sleepers::default(), channel, events });
         Ok(Self { backend: backend::CompletionQueue::new(capacity, bell.clone())?, bell })
     }
 
@@ -95,21 +97,8 @@ impl CompletionQueue {
                 return Ok(Some(completion));
             }
         }
-        loop {
-            let seen = self.bell.rings.get(|rings| *rings);
-            self.arm(Wake::Any)?;
-            if let Some(completion) = self.poll() {
-                return Ok(Some(completion));
-            }
-            match started.checked_add(timeout) {
-                None => self.bell.rings.wait_for(|rings| (*rings != seen).then_some(())),
-                Some(deadline) if self.bell.rings.wait_until(deadline, |it| *it != seen) => {}
-                Some(_) => return Ok(self.poll()),
-            }
-            if let Some(completion) = self.poll() {
-                return Ok(Some(completion));
-            }
-        }
+        let deadline = started.checked_add(timeout);
+        self.bell.sleepers.wait(deadline, || self.arm(Wake::Any), || self.poll())
     }
 
     /// Clears the [descriptor](Self::descriptor), and asks that the next completion of the kind

@@ -5,12 +5,12 @@
 //! queues, and whoever ends a lease or arms a queue recalls all on that list. So none stays
 //! parked without a running lease, or while somebody sleeps on one of its queues.
 
-use std::{
-    collections::HashSet,
-    sync::atomic::{AtomicBool, Ordering},
-};
+use std::collections::HashSet;
 
-use crate::sync::Mutex;
+use crate::sync::{
+    Mutex,
+    atomic::{AtomicBool, Ordering},
+};
 
 /// Names a connection to its completion queues.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -1,0 +1,43 @@
+//! Sleeping until a completion arrives, without missing one.
+
+use std::time::Instant;
+
+use crate::sync::Watched;
+
+/// The threads that sleep on one queue.
+#[derive(Debug, Default)]
+pub(crate) struct Sleepers {
+    /// Counts notifications, so that any number of threads can wait for the next.
+    rings: Watched<u64>,
+}
+
+impl Sleepers {
+    pub(crate) fn wake_all(&self) {
+        self.rings.update(|rings| *rings += 1);
+    }
+
+    /// Sleeps until `poll` finds something, or until `deadline`. After `arm`, the next arrival has
+    /// to [wake all](Self::wake_all).
+    pub(crate) fn wait<T, E>(
+        &self,
+        deadline: Option<Instant>,
+        arm: impl Fn() -> Result<(), E>,
+        poll: impl Fn() -> Option<T>,
+    ) -> Result<Option<T>, E> {
+        loop {
+            let seen = self.rings.get(|rings| *rings);
+            arm()?;
+            if let Some(found) = poll() {
+                return Ok(Some(found));
+            }
+            match deadline {
+                None => self.rings.wait_for(|rings| (*rings != seen).then_some(())),
+                Some(deadline) if self.rings.wait_until(deadline, |rings| *rings != seen) => {}
+                Some(_) => return Ok(poll()),
+            }
+            if let Some(found) = poll() {
+                return Ok(Some(found));
+            }
+        }
+    }
+}
