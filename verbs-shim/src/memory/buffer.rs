@@ -22,6 +22,42 @@ use crate::{Error, ProtectionDomain, Result, Slice};
 /// assert_eq!((&buffer[..], buffer.capacity()), (&b"hello"[..], 4096));
 /// # Ok::<(), iwarp::Error>(())
 /// ```
+///
+/// It can be used before it is posted, and when it has come back:
+///
+/// ```
+/// # use iwarp::*;
+/// # fn f(pair: QueuePair, queue: CompletionQueue, mut buffer: Buffer) -> Result<()> {
+/// buffer[0] = 1;
+/// pair.post(Work::send(buffer))?;
+/// let mut buffer = queue.wait()?.into_buffer()?;
+/// buffer[0] = 2;
+/// let bytes = &buffer[..];
+/// println!("{bytes:?}");
+/// pair.post_receive(0, buffer)?;
+/// # Ok(()) }
+/// ```
+///
+/// In flight it can be neither changed,
+///
+/// ```compile_fail,E0382
+/// # use iwarp::*;
+/// # fn f(pair: QueuePair, mut buffer: Buffer) -> Result<()> {
+/// pair.post(Work::send(buffer))?;
+/// buffer[0] = 2;
+/// # Ok(()) }
+/// ```
+///
+/// nor read, even through an earlier borrow:
+///
+/// ```compile_fail,E0505
+/// # use iwarp::*;
+/// # fn f(pair: QueuePair, buffer: Buffer) -> Result<()> {
+/// let bytes = &buffer[..];
+/// pair.post_receive(0, buffer)?;
+/// println!("{bytes:?}");
+/// # Ok(()) }
+/// ```
 pub struct Buffer {
     pub(super) slot: Slot,
     pub(super) len: usize,
@@ -55,6 +91,31 @@ impl Buffer {
     }
 
     /// Gives up changing it, so that any number of requests can send it at once.
+    ///
+    /// ```
+    /// # let mut buffer = iwarp::Device::software().protection_domain()?.buffer(1)?;
+    /// buffer[0] = 1;
+    /// let frozen = buffer.freeze();
+    /// # Ok::<(), iwarp::Error>(())
+    /// ```
+    ///
+    /// The buffer is gone,
+    ///
+    /// ```compile_fail,E0382
+    /// # let mut buffer = iwarp::Device::software().protection_domain()?.buffer(1)?;
+    /// let frozen = buffer.freeze();
+    /// buffer[0] = 1;
+    /// # Ok::<(), iwarp::Error>(())
+    /// ```
+    ///
+    /// and what replaces it cannot be changed:
+    ///
+    /// ```compile_fail,E0608
+    /// # let mut buffer = iwarp::Device::software().protection_domain()?.buffer(1)?;
+    /// let mut frozen = buffer.freeze();
+    /// frozen[0] = 1;
+    /// # Ok::<(), iwarp::Error>(())
+    /// ```
     pub fn freeze(self) -> Slice {
         Slice::frozen(self)
     }

@@ -62,6 +62,34 @@ impl Access {
 /// # assert_eq!(iwarp::RemoteRegion::from_bytes(&invitation)?.len, 4096);
 /// # Ok::<(), iwarp::Error>(())
 /// ```
+///
+/// Its bytes can be copied,
+///
+/// ```
+/// # let domain = iwarp::Device::software().protection_domain()?;
+/// # let region = domain.region(8, iwarp::Access::REMOTE_WRITE)?;
+/// let bytes: &[u8] = &region.to_vec();
+/// let part = &region.slice(..4)?;
+/// # Ok::<(), iwarp::Error>(())
+/// ```
+///
+/// but not borrowed, since a peer could change them meanwhile,
+///
+/// ```compile_fail,E0308
+/// # let domain = iwarp::Device::software().protection_domain()?;
+/// # let region = domain.region(8, iwarp::Access::REMOTE_WRITE)?;
+/// let bytes: &[u8] = &region;
+/// # Ok::<(), iwarp::Error>(())
+/// ```
+///
+/// not even through a [`Slice`]:
+///
+/// ```compile_fail,E0308
+/// # let domain = iwarp::Device::software().protection_domain()?;
+/// # let region = domain.region(8, iwarp::Access::REMOTE_WRITE)?;
+/// let part: &[u8] = &region.slice(..4)?;
+/// # Ok::<(), iwarp::Error>(())
+/// ```
 #[derive(Debug, Clone)]
 pub struct Region(Arc<Open>);
 
