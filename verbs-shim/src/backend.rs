@@ -56,17 +56,20 @@ pub(crate) enum Domain {
     RdmaCore(&'static rdma_core::Device, Arc<rdma_core::Pd>),
 }
 
-/// Dropping it ends every access to the memory.
+/// What keeps registered memory valid.
+pub(crate) type Owner = Box<dyn std::any::Any + Send>;
+
+/// Dropping it ends every access to the memory, and only then drops the [`Owner`].
 #[derive(Debug)]
 pub(crate) struct Registration {
     pub(crate) local_key: Stag,
     pub(crate) remote_key: Stag,
     pub(crate) base: u64,
-    _handle: Box<dyn std::any::Any + Send + Sync>,
+    _handle: Box<dyn std::any::Any + Send>,
 }
 
 impl Registration {
-    pub(crate) fn new(keys: [Stag; 2], base: u64, handle: impl Send + Sync + 'static) -> Self {
+    pub(crate) fn new(keys: [Stag; 2], base: u64, handle: impl Send + 'static) -> Self {
         Self { local_key: keys[0], remote_key: keys[1], base, _handle: Box::new(handle) }
     }
 }
@@ -84,7 +87,7 @@ pub(crate) struct Parts<'a> {
 
 impl Domain {
     /// # Safety
-    /// As for [`rnic::Region::register`].
+    /// As for [`rnic::Region::register`], until `owner` is dropped.
     #[allow(unsafe_code)]
     pub(crate) unsafe fn register(
         &self,
@@ -92,16 +95,17 @@ impl Domain {
         len: usize,
         base: Option<u64>,
         access: rnic::Access,
+        owner: Owner,
     ) -> Result<Registration> {
         match self {
             Self::Software(domain) => {
                 let base = base.unwrap_or(start.addr() as u64 % PAGE);
                 // SAFETY: the caller's promise is the one needed.
                 let region = unsafe { rnic::Region::register(domain, start, len, base, access) }?;
-                Ok(Registration::new([region.key(); 2], base, region))
+                Ok(Registration::new([region.key(); 2], base, (region, owner)))
             }
             // SAFETY: likewise.
-            Self::RdmaCore(_, pd) => unsafe { pd.register(start, len, base, access) },
+            Self::RdmaCore(_, pd) => unsafe { pd.register(start, len, base, access, owner) },
         }
     }
 

@@ -141,7 +141,7 @@ impl QueuePair {
     }
 
     /// Posts requests that leave together. It stops at the first wrong one, and takes no more
-    /// from the iterator, which must not use this queue pair.
+    /// from the iterator, which must not use this queue pair, nor arm or wait on its queues.
     #[inline]
     pub fn post_all<'a>(&self, works: impl IntoIterator<Item = Work<'a>>) -> Result<(), PostError> {
         let mut posting = self.backend.posting();

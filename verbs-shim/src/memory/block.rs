@@ -3,7 +3,6 @@
 
 use std::{
     alloc::{self, Layout},
-    any::Any,
     io,
     ops::Range,
     ptr::NonNull,
@@ -22,9 +21,8 @@ pub(super) const CACHE_LINE: usize = 64;
 
 #[derive(Debug)]
 pub(super) struct Block {
-    /// Dropped before the memory's owner.
+    /// It holds the memory's owner.
     registration: backend::Registration,
-    _owner: Box<dyn Any + Send>,
     start: NonNull<u8>,
     pub(super) len: usize,
     pub(super) domain: ProtectionDomain,
@@ -79,13 +77,14 @@ impl Block {
         len: usize,
         access: rnic::Access,
         base: Option<u64>,
-        owner: Box<dyn Any + Send>,
+        owner: backend::Owner,
     ) -> Result<Self> {
         let access = access | rnic::Access::LOCAL_WRITE;
-        // SAFETY: the memory outlives the registration. References to it come only from a `Slot`,
+        // SAFETY: the memory lasts as long as its owner. References to it come only from a `Slot`,
         // which grants peers nothing, and which a request holds while it uses the bytes.
-        let registration = unsafe { domain.backend().register(start.as_ptr(), len, base, access) }?;
-        Ok(Self { registration, _owner: owner, start, len, domain: domain.clone() })
+        let registration =
+            unsafe { domain.backend().register(start.as_ptr(), len, base, access, owner) }?;
+        Ok(Self { registration, start, len, domain: domain.clone() })
     }
 
     #[inline]
@@ -230,7 +229,9 @@ impl Open {
 
 impl ProtectionDomain {
     /// Makes a region of memory that came from elsewhere, such as a mapped file. `owner` is
-    /// dropped once neither the region nor any request refers to the memory.
+    /// dropped once neither the region nor any request refers to the memory. That may be on any
+    /// thread and under a queue pair's lock, so its `drop` must not use a queue. It is leaked if
+    /// a real device fails to let go of the memory.
     ///
     /// # Safety
     /// The `len` bytes at `start` must be initialized, and valid for reading and writing, until

@@ -1,4 +1,4 @@
-//! Owned handles to rdma-core's objects. All of the back end's `unsafe` is below this module.
+//! Owned handles to rdma-core's objects. Only posting is `unsafe` to call.
 #![allow(unsafe_code)]
 
 mod cm;

@@ -223,15 +223,17 @@ impl CmId {
         })
     }
 
-    /// The caller keeps the memory until the request has completed, or this is dropped.
-    pub(crate) fn post_send(&self, request: SendRequest<'_>) -> io::Result<()> {
+    /// # Safety
+    /// The memory is the device's to use until the request has completed, or this is dropped.
+    pub(crate) unsafe fn post_send(&self, request: SendRequest<'_>) -> io::Result<()> {
         let ((qp, operations), mut request) = (self.qp()?, request.to_c()?);
         let post = operations.post_send.ok_or(io::ErrorKind::Unsupported)?;
         check(unsafe { post(qp, &raw mut request, &mut ptr::null_mut()) })
     }
 
-    /// Likewise.
-    pub(crate) fn post_receive(&self, wr_id: u64, sges: &[Sge]) -> io::Result<()> {
+    /// # Safety
+    /// As for [`post_send`](Self::post_send).
+    pub(crate) unsafe fn post_receive(&self, wr_id: u64, sges: &[Sge]) -> io::Result<()> {
         let (sg_list, num_sge) = (sges.as_ptr().cast_mut().cast(), sges.len() as _);
         let mut request = ibv_recv_wr { wr_id, sg_list, num_sge, next: ptr::null_mut() };
         let (qp, operations) = self.qp()?;

@@ -10,7 +10,10 @@ use super::{
     Handle, Key, check,
     library::{Library, library},
 };
-use crate::{Error, Result, Stag, backend::Registration};
+use crate::{
+    Error, Result, Stag,
+    backend::{Owner, Registration},
+};
 
 /// librdmacm's context of a device, with one completion channel. Neither is ever closed.
 #[derive(Debug)]
@@ -121,7 +124,11 @@ pub(crate) struct Pd {
     pub(super) handle: Handle<ibv_pd>,
 }
 
-struct Mr(Handle<ibv_mr>, Arc<Pd>);
+struct Mr {
+    handle: Handle<ibv_mr>,
+    pd: Arc<Pd>,
+    owner: Option<Owner>,
+}
 
 impl Pd {
     pub(in crate::rdma_core) fn new(context: &'static Context) -> io::Result<Arc<Self>> {
@@ -132,13 +139,14 @@ impl Pd {
     }
 
     /// # Safety
-    /// As for [`iwarp_rnic::Region::register`].
+    /// As for [`iwarp_rnic::Region::register`], until `owner` is dropped.
     pub(crate) unsafe fn register(
         self: &Arc<Self>,
         start: *mut u8,
         len: usize,
         base: Option<u64>,
         access: Access,
+        owner: Owner,
     ) -> Result<Registration> {
         if base.is_some() {
             return Err(Error::Unsupported("regions with a chosen base address"));
@@ -157,7 +165,8 @@ impl Pd {
         // SAFETY: the region has just been made.
         let ibv_mr { lkey, rkey, .. } = unsafe { *handle.as_ptr() };
         let keys = [Stag(lkey), Stag(rkey)];
-        Ok(Registration::new(keys, start.addr() as u64, Mr(handle, self.clone())))
+        let region = Mr { handle, pd: self.clone(), owner: Some(owner) };
+        Ok(Registration::new(keys, start.addr() as u64, region))
     }
 }
 
@@ -170,11 +179,12 @@ impl Drop for Pd {
 
 impl Drop for Mr {
     fn drop(&mut self) {
-        // SAFETY: it is not used again. If this fails, the pages that the device can reach stay
-        // pinned, and the memory is freed only because nothing better can be done.
-        let returned = unsafe { (self.1.context.library.ibv_dereg_mr)(self.0.as_ptr()) };
+        // SAFETY: it is not used again.
+        let returned = unsafe { (self.pd.context.library.ibv_dereg_mr)(self.handle.as_ptr()) };
         if let Err(error) = check(returned) {
-            tracing::error!("cannot deregister a region: {error}");
+            // A peer may still write the memory, so it must never be put to another use.
+            std::mem::forget(self.owner.take());
+            tracing::error!("cannot deregister a region, whose memory is leaked: {error}");
         }
     }
 }

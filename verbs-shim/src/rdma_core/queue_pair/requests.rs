@@ -258,17 +258,22 @@ impl Requests {
         !self.sends.requests.is_empty()
     }
 
+    #[allow(unsafe_code)]
     pub(super) fn submit_sends(&mut self, id: &CmId) -> io::Result<()> {
         self.sends.submit(|wr_id, Request { operation, sges, .. }| {
             let operation = operation.ok_or(io::ErrorKind::InvalidInput)?;
-            id.post_send(SendRequest { id: wr_id, operation, sges })
+            // SAFETY: the request owns its memory. It leaves the queue when the device reports its
+            // success, or else after the connection has dropped `id`.
+            unsafe { id.post_send(SendRequest { id: wr_id, operation, sges }) }
         })
     }
 
+    #[allow(unsafe_code)]
     pub(super) fn submit_receives(&mut self, id: &CmId) -> io::Result<()> {
         let nothing = [self.nothing.origin()];
         self.receives.submit(|wr_id, Request { sges, .. }| {
-            id.post_receive(wr_id, if sges.is_empty() { &nothing } else { sges })
+            // SAFETY: as for a send.
+            unsafe { id.post_receive(wr_id, if sges.is_empty() { &nothing } else { sges }) }
         })
     }
 
