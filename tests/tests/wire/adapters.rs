@@ -209,3 +209,15 @@ fn we_fall_back_when_an_adapter_resets_revision_2() {
     established(&client);
     exchange(&client, &mut peer, 0);
 }
+
+#[test]
+fn frames_exceed_the_mss_only_on_request() {
+    let mut config = patient();
+    config.large_frames = true;
+    let (server, mut peer, _) = requesting(&config, &INTEL.request());
+    peer.send(&Segment::write(0, 0, &[]));
+    assert_eq!(peer.message(), Segment::send(1, b"hello"));
+    let bytes = pattern(1, LEN);
+    server.pair.post(Work::send(server.domain.buffer_from(&bytes).unwrap())).unwrap();
+    assert!(peer.segment() == Segment::send(2, &bytes));
+}
