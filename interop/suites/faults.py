@@ -1,0 +1,225 @@
+"""Killed peers, partitions, loss and restarts, between two namespaces.
+
+Both ends are `traffic`, which exits with 1 on wrong data, and on a request that completes twice,
+out of order or never. It prints "ended" only once an ended connection has passed those checks.
+"""
+
+import os
+import re
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from harness import Case, Host, Process, expect, linked_hosts, listening_address
+from suites.gate import TARGET
+
+TRAFFIC = TARGET / "debug" / "traffic"
+PORT = 7174
+DEAD_PEER_SECONDS = 5
+# Longer than any case may take, so that no timer can stand in for noticing the fault.
+TIMERS = ("HANDSHAKE_TIMEOUT", "FRAME_TIMEOUT", "RECEIVE_TIMEOUT", "LINGER", "DEAD_PEER_TIMEOUT")
+PATIENT = [f"IWARP_{timer}=10min" for timer in TIMERS]
+
+# What a client is told to do: the number of requests, and the ending.
+SHORT = ("20", "agreed")
+IDLE = ("20", "never")
+BUSY = (str(2**63), "never")
+LEAVING = ("20", "early")
+
+# The first payload bytes, after a TCP header with timestamps.
+MPA_KEY = f"@th,256,32 {{}} 0x{b'MPA '.hex()}"
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Where a victim is held: at a packet that it does not get, or at a line that both print."""
+
+    name: str
+    plan: tuple[str, str]
+    withheld: str = ""
+    line: str = ""
+
+
+STAGES = [
+    Stage("TCP's handshake", BUSY, withheld="tcp flags syn"),
+    Stage("the Request or Reply", BUSY, withheld=f"tcp flags psh {MPA_KEY.format('==')}"),
+    Stage("the first FPDU", BUSY, withheld=f"tcp flags psh {MPA_KEY.format('!=')}"),
+    Stage("rest", IDLE, line="idle"),
+    Stage("full flow", BUSY, line="busy"),
+    Stage("the middle of a message", BUSY, withheld="ip length > 1400 numgen inc mod 9999 > 0"),
+    Stage("an orderly close", SHORT, withheld="tcp flags fin"),
+    Stage("a close in full flow", LEAVING, withheld="tcp flags fin"),
+]
+
+
+def cases() -> Iterator[Case]:
+    yield Case("killed-client", killed_client)
+    yield Case("killed-server", killed_server)
+    yield Case("partition/idle", partial(partition, IDLE, "idle"))
+    yield Case("partition/busy", partial(partition, BUSY, "busy"))
+    yield Case("loss", loss)
+    yield Case("restart/idle", partial(restart, IDLE, "idle"))
+    yield Case("restart/busy", partial(restart, BUSY, "busy"))
+
+
+def killed_client() -> str:
+    """One server outlives them all."""
+    with linked_hosts() as (here, there), serve(here) as server:
+        for stage in STAGES:
+            start = len(server.stdout)
+            with hold(there, stage), connect(there, here, stage.plan) as client:
+                kill(client, there, stage)
+            # A client that never got its SYN-ACK is unknown to the server.
+            if stage is not STAGES[0]:
+                server.wait_for(lambda: "ended" in server.stdout[start:], f"the end at {stage.name}")
+        expect_service(there, here, server)
+        requests = len(server.lines("^request"))
+        expect(requests == len(STAGES), f"the server saw {requests} requests")
+    return f"{len(STAGES)} stages"
+
+
+def killed_server() -> str:
+    with linked_hosts() as (here, there):
+        for stage in STAGES:
+            with ExitStack() as stack:
+                server = stack.enter_context(serve(there))
+                with hold(there, stage):
+                    client = stack.enter_context(connect(here, there, stage.plan))
+                    kill(server, there, stage)
+                client.finish()
+                client.expect_output("^ended, cut short" if stage.plan == BUSY else "^ended")
+    return f"{len(STAGES)} stages"
+
+
+def partition(plan: tuple[str, str], state: str) -> str:
+    seconds = DEAD_PEER_SECONDS
+    setting = f"IWARP_DEAD_PEER_TIMEOUT={seconds}"
+    with (
+        linked_hosts() as (here, there),
+        serve(here, setting) as server,
+        connect(there, here, plan, setting) as client,
+    ):
+        reach(state, {here: server, there: client})
+        expect(not server.lines("^ended") and client.running, "it ended before the partition")
+        with dropping(here, ""), dropping(there, ""):
+            start = time.monotonic()
+            for end in (server, client):
+                end.wait_for_output("ended, .*timed out")
+            took = time.monotonic() - start
+        client.finish()
+        expect(took <= seconds, f"reported after {took:.1f} s, not within {seconds} s")
+        expect_service(there, here, server)
+    return f"reported after {took:.1f} s of {seconds} s"
+
+
+def loss() -> str:
+    with linked_hosts() as hosts, ExitStack() as stack:
+        for host in hosts:
+            # Lose single segments, not batches of them, and spend little time on each timeout.
+            host.run("ip", "link", "set", "eth0", "gso_max_segs", "1")
+            host.run("ip", "route", "add", "198.18.1.0/25", "dev", "eth0", "rto_min", "5ms")
+            stack.enter_context(dropping(host, "numgen random mod 100 < 5"))
+        server = stack.enter_context(serve(hosts[0]))
+        expect_service(hosts[1], hosts[0], server, ("500", "agreed"))
+        lost = [dropped(host) for host in hosts]
+        expect(min(lost) >= 20, f"only {lost} packets were lost")
+    return f"{sum(lost)} packets lost"
+
+
+def restart(plan: tuple[str, str], state: str) -> None:
+    """The client's interface moves to another namespace, whose TCP knows nothing of the past."""
+    with linked_hosts() as (here, there), serve(here) as server:
+        reborn = Host(there.address)
+        for host in (there, reborn):
+            host.run("sh", "-c", "echo 40000 40000 >/proc/sys/net/ipv4/ip_local_port_range")
+        with connect(there, here, plan) as client:
+            reach(state, {here: server, there: client})
+            there.run("ip", "link", "set", "eth0", "netns", str(os.getpid()))
+        # Until it dials, it must not answer the old connection's packets with a reset.
+        with ExitStack() as stack:
+            with dropping(reborn, ""):
+                reborn.run("ip", "address", "add", f"{reborn.address}/24", "dev", "eth0")
+                reborn.run("ip", "link", "set", "eth0", "up")
+                client = stack.enter_context(connect(reborn, here, SHORT))
+                client.wait_for(lambda: reborn.run("ss", "-Ht", "state", "syn-sent").stdout, "a SYN")
+                expect(not server.lines("^ended"), "the server has heard of the old client's end")
+            client.finish()
+            client.expect_output("^ended, complete: the connection was closed")
+        server.wait_for(lambda: len(server.lines("^ended")) == 2, "the end of both connections")
+        server.expect_output("^ended, .*reset", "^ended, complete: the connection was closed")
+        requests = server.lines("^request")
+        expect(requests == [f"request from {there.address}:40000"] * 2, f"it saw {requests}")
+
+
+@contextmanager
+def serve(host: Host, *settings: str) -> Iterator[Process]:
+    with traffic(host, settings, "listen", f"{host.address}:{PORT}") as server:
+        listening_address(server)
+        yield server
+
+
+def connect(host: Host, server: Host, plan: tuple[str, str], *settings: str) -> Process:
+    return traffic(host, settings, "connect", f"{server.address}:{PORT}", *plan)
+
+
+def traffic(host: Host, settings: tuple[str, ...], *arguments: str) -> Process:
+    expect(TRAFFIC.is_file(), f"cannot run: no {TRAFFIC}; try 'cargo test --workspace --no-run'")
+    return host.spawn("env", *PATIENT, *settings, str(TRAFFIC), *arguments)
+
+
+def expect_service(here: Host, there: Host, server: Process, plan: tuple[str, str] = SHORT) -> None:
+    """A new client's connection must lose nothing, on either side."""
+    complete, start = "ended, complete: the connection was closed", len(server.stdout)
+    with connect(here, there, plan) as client:
+        client.finish()
+        client.expect_output(complete)
+    server.wait_for(lambda: complete in server.stdout[start:], "a complete connection")
+
+
+def reach(state: str, ends: dict[Host, Process]) -> None:
+    for end in ends.values():
+        end.wait_for_output(state)
+    if state == "idle":
+        for host, end in ends.items():
+            end.wait_for(partial(is_acknowledged, host), "TCP to fall silent")
+
+
+def is_acknowledged(host: Host) -> bool:
+    _, unacknowledged, *_ = host.run("ss", "-Ht", "state", "established").stdout.split()
+    return unacknowledged == "0"
+
+
+@contextmanager
+def hold(host: Host, stage: Stage) -> Iterator[None]:
+    with ExitStack() as stack:
+        if stage.withheld:
+            stack.enter_context(dropping(host, stage.withheld))
+        yield
+
+
+def kill(victim: Process, host: Host, stage: Stage) -> None:
+    if stage.withheld:
+        victim.wait_for(lambda: dropped(host), stage.name)
+    else:
+        victim.wait_for_output(stage.line)
+    victim.send_signal(signal.SIGKILL)
+    victim.finish(-signal.SIGKILL)
+
+
+@contextmanager
+def dropping(host: Host, packets: str) -> Iterator[None]:
+    """Drops TCP packets as they arrive, so that their sender cannot tell."""
+    chain = f"type filter hook input priority 0; ip protocol tcp {packets} counter drop;"
+    host.run("nft", f"table ip faults {{ chain input {{ {chain} }}; }}")
+    try:
+        yield
+    finally:
+        host.run("nft", "delete table ip faults")
+
+
+def dropped(host: Host) -> int:
+    table = host.run("nft", "list table ip faults").stdout
+    return sum(map(int, re.findall(r"packets (\d+)", table)))
