@@ -22,6 +22,7 @@ use rustix::{
 };
 
 use crate::{
+    limits,
     os::{self, process::Private},
     socket::Socket,
     sync::Mutex,
@@ -58,6 +59,8 @@ pub(crate) struct Engine {
     last_token: AtomicU64,
     sources: Mutex<HashMap<Token, Weak<dyn Source>>>,
     deadlines: Mutex<BTreeSet<(Instant, Token)>>,
+    /// The watches whose time may be cut short, the oldest first.
+    expendable: Mutex<BTreeSet<Token>>,
     exiting: AtomicBool,
     exit: Mutex<Exit>,
     exit_changed: Condvar,
@@ -90,6 +93,7 @@ impl Engine {
             last_token: AtomicU64::new(TIMER.0),
             sources: Mutex::default(),
             deadlines: Mutex::default(),
+            expendable: Mutex::default(),
             exiting: AtomicBool::new(false),
             exit: Mutex::default(),
             exit_changed: Condvar::new(),
@@ -189,6 +193,15 @@ impl Engine {
     }
 }
 
+/// Times out the oldest [expendable](Watch::make_expendable) watch, and returns whether there was
+/// one.
+pub(crate) fn make_room() -> bool {
+    let Some(engine) = *CURRENT.lock() else { return false };
+    let Some(token) = engine.expendable.lock().pop_first() else { return false };
+    engine.call(token, |source| source.timed_out(token, Instant::now()));
+    true
+}
+
 pub(crate) fn new_epoll() -> io::Result<Private<OwnedFd>> {
     Private::open(|| Ok(epoll::create(epoll::CreateFlags::CLOEXEC)?))
 }
@@ -202,6 +215,7 @@ pub(crate) struct Watch {
     interest: EventFlags,
     deadline: Option<Instant>,
     delays_exit: bool,
+    is_expendable: bool,
 }
 
 impl Watch {
@@ -211,7 +225,15 @@ impl Watch {
         let token = Token(engine.last_token.fetch_add(1, Ordering::Relaxed) + 1);
         engine.sources.lock().insert(token, source);
         let interest = EventFlags::empty();
-        Ok(Self { engine, token, socket, interest, deadline: None, delays_exit: false })
+        Ok(Self {
+            engine,
+            token,
+            socket,
+            interest,
+            deadline: None,
+            delays_exit: false,
+            is_expendable: false,
+        })
     }
 
     pub(crate) fn token(&self) -> Token {
@@ -257,6 +279,14 @@ impl Watch {
         }
     }
 
+    /// Lets this watch be timed out early, to make room. Returns whether there are too many such.
+    pub(crate) fn make_expendable(&mut self) -> bool {
+        self.is_expendable = true;
+        let mut expendable = self.engine.expendable.lock();
+        expendable.insert(self.token);
+        expendable.len() > limits::EXPENDABLE_SOCKETS
+    }
+
     /// Makes an exit of the process wait for this watch to be dropped, until `deadline`.
     pub(crate) fn delay_exit(&mut self, deadline: Instant) {
         self.delays_exit = true;
@@ -273,6 +303,9 @@ impl Drop for Watch {
         let _ = self.set_interest(EventFlags::empty());
         self.expired();
         self.engine.sources.lock().remove(&self.token);
+        if self.is_expendable {
+            self.engine.expendable.lock().remove(&self.token);
+        }
         if self.delays_exit {
             let mut exit = self.engine.exit.lock();
             exit.awaited.remove(&self.token);

@@ -8,7 +8,7 @@ use rustix::event::{PollFd, PollFlags};
 use crate::{
     Addresses, Config, End, Error, ReadDepths, Role, Wait,
     capture::{CaptureFile, Tap},
-    lingering::linger,
+    lingering::{Worth, linger},
     socket::{self, Socket},
 };
 
@@ -66,7 +66,12 @@ impl Incoming {
     /// Refuses the connection, with `private_data` as the reason.
     pub fn reject(&mut self, private_data: &[u8]) -> Result<(), Error> {
         let farewell = self.request.reject(&self.config, private_data, Instant::now())?;
-        linger(self.socket.take().ok_or(DECIDED)?, mem::take(&mut self.tap), farewell);
+        linger(
+            self.socket.take().ok_or(DECIDED)?,
+            mem::take(&mut self.tap),
+            farewell,
+            Worth::Expendable,
+        );
         Ok(())
     }
 }

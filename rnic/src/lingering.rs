@@ -31,7 +31,16 @@ struct State {
     _itself: Arc<Lingering>,
 }
 
-pub(crate) fn linger(socket: Arc<Socket>, tap: Tap, farewell: Farewell) {
+/// How much a socket's last bytes matter.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Worth {
+    /// The application chose to close, and counts on its completed sends.
+    Promised,
+    /// Peers can cause any number of these, so they give way when there is no room.
+    Expendable,
+}
+
+pub(crate) fn linger(socket: Arc<Socket>, tap: Tap, farewell: Farewell, worth: Worth) {
     let lingering = Arc::new(Lingering(Mutex::new(None)));
     let source: Weak<Lingering> = Arc::downgrade(&lingering);
     let Ok(mut watch) = Watch::new(source, Some(socket.clone())) else { return };
@@ -40,6 +49,11 @@ pub(crate) fn linger(socket: Arc<Socket>, tap: Tap, farewell: Farewell) {
         State { socket, tap, farewell, half_closed: false, watch, _itself: lingering.clone() };
     *lingering.0.lock() = Some(state);
     lingering.advance();
+    if worth == Worth::Expendable
+        && lingering.0.lock().as_mut().is_some_and(|state| state.watch.make_expendable())
+    {
+        engine::make_room();
+    }
 }
 
 impl Lingering {

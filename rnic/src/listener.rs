@@ -13,7 +13,7 @@ use rustix::{event::epoll::EventFlags, io::Errno};
 use crate::{
     Config, Incoming, Port,
     capture::CaptureFile,
-    engine::{Source, Token, Watch},
+    engine::{self, Source, Token, Watch},
     incoming::Handshake,
     socket::{self, Socket},
     sync::Mutex,
@@ -106,7 +106,8 @@ impl State {
                 // The kernel says this before it looks for a connection, and only on the first
                 // turn is one known to wait.
                 Some(Errno::MFILE | Errno::NFILE) if turn > 0 => return,
-                Some(Errno::MFILE | Errno::NFILE) if self.handshakes.pop_first().is_some() => {}
+                Some(Errno::MFILE | Errno::NFILE)
+                    if engine::make_room() || self.handshakes.pop_first().is_some() => {}
                 _ => {
                     tracing::debug!("cannot accept a connection for now: {error}");
                     return self.pause();

@@ -19,7 +19,7 @@ use super::{
 use crate::{
     Addresses, Cause, Config, End, Port, PortOptions, Role, Stage, Wait,
     capture::Tap,
-    lingering::linger,
+    lingering::{Worth, linger},
     memory::keys,
     socket::{self, Socket},
 };
@@ -205,7 +205,11 @@ impl<T: Send + 'static> Driver<T> {
         // The link's watch outlives the start of the lingering, so an exit finds one or the other.
         if let Some(link) = &mut link {
             let _ = link.watch.set_interest(EventFlags::empty());
-            linger(link.socket.clone(), link.tap.clone(), farewell);
+            let worth = match self.connection.end() {
+                Some(End::Aborted) => Worth::Promised,
+                _ => Worth::Expendable,
+            };
+            linger(link.socket.clone(), link.tap.clone(), farewell, worth);
         }
     }
 
