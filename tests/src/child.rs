@@ -30,7 +30,7 @@ impl Child {
         let (errors, stderr) = UnixStream::pair().unwrap();
         errors.set_read_timeout(Some(PATIENCE)).unwrap();
         let process = Command::new(env::current_exe().unwrap())
-            .args([test, "--exact", "--nocapture"])
+            .args([test, "--exact", "--nocapture", "--include-ignored"])
             .env(ARGUMENT, argument.to_string())
             .stdin(Stdio::piped())
             .stdout(Stdio::null())

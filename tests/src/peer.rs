@@ -48,6 +48,14 @@ impl Peer {
         Self::new(socket.into())
     }
 
+    /// The same, with a window so small that little is in flight when it stops reading.
+    pub fn dial_with_small_window(address: SocketAddr) -> Self {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None).unwrap();
+        socket.set_tcp_mss(1460).and_then(|()| socket.set_recv_buffer_size(2048)).unwrap();
+        socket.connect(&address.into()).unwrap();
+        Self::new(socket.into())
+    }
+
     /// A listener whose connections announce `mss` as their maximum segment size.
     pub fn listener_with_mss(mss: u32) -> TcpListener {
         let listener = TcpListener::bind(any_port()).unwrap();
@@ -88,6 +96,11 @@ impl Peer {
     #[track_caller]
     pub fn send_bytes(&mut self, bytes: &[u8]) {
         self.stream.write_all(bytes).unwrap();
+    }
+
+    /// The same, and returns whether the connection was still open.
+    pub fn try_send_bytes(&mut self, bytes: &[u8]) -> bool {
+        self.stream.write_all(bytes).is_ok()
     }
 
     /// Sends a Request or Reply.
@@ -184,6 +197,12 @@ impl Peer {
         let mut bytes = Vec::new();
         self.stream.read_to_end(&mut bytes).unwrap();
         bytes
+    }
+
+    /// Waits for input, and returns whether it is a FIN or a reset.
+    pub fn is_closed(&self) -> bool {
+        let peeked = self.stream.peek(&mut [0]);
+        peeked.map_or_else(|error| error.kind() == ErrorKind::ConnectionReset, |len| len == 0)
     }
 
     /// Waits for input, and returns whether it is a reset.

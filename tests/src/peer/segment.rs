@@ -71,6 +71,18 @@ impl Segment {
         Self::untagged(Self::READ_REQUEST, 1, msn, &fields.concat())
     }
 
+    /// An Atomic Request that adds 1 (RFC 7306 §5.2.1).
+    pub fn increment(msn: u32, stag: u32, offset: u64) -> Self {
+        let operands = [offset, 1, 0, 0, !0].map(u64::to_be_bytes);
+        let fields = [&[0; 8][..], &stag.to_be_bytes(), operands.as_flattened()];
+        Self::untagged(0xa, 1, msn, &fields.concat())
+    }
+
+    /// A whole, empty Send with Invalidate.
+    pub fn invalidate(msn: u32, stag: u32) -> Self {
+        Self::whole(4, Place::Untagged { invalidate: stag, queue: 0, msn, offset: 0 }, &[])
+    }
+
     /// The same Read Request with another sink.
     pub fn with_sink(mut self, stag: u32, offset: u64) -> Self {
         self.payload.splice(..12, stag.to_be_bytes().into_iter().chain(offset.to_be_bytes()));

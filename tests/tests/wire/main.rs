@@ -1,11 +1,16 @@
 //! The software device against a scripted peer: what is on the wire, and when.
 
 mod adapters;
+mod crowds;
 mod extensions;
 mod gate;
+mod guarded;
 mod held_sends;
+mod isolation;
+mod limits;
 mod lingering;
 mod recording;
+mod resources;
 mod restart;
 mod startup;
 mod support;

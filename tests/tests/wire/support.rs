@@ -2,8 +2,11 @@
 
 use std::{net::TcpListener, time::Duration};
 
-use iwarp::{Cause, Config, ConnectionInfo, End, Event};
-use iwarp_tests::{Endpoint, PATIENCE, any_port, peer::Peer};
+use iwarp::{Capacity, Cause, Config, ConnectionInfo, End, Event, Listener, Rtr, Work};
+use iwarp_tests::{
+    Endpoint, PATIENCE, any_port,
+    peer::{Peer, Segment, Startup},
+};
 
 /// A timeout that a test waits out.
 pub const BRIEF: Duration = Duration::from_millis(100);
@@ -68,4 +71,41 @@ pub fn assert_terminates(endpoint: &Endpoint, peer: &mut Peer, cause: Cause) {
     assert_eq!(peer.rest(), []);
     let end = disconnected(endpoint);
     assert!(matches!(&end, End::TerminateSent(sent) if sent.cause == cause), "{end:?}");
+}
+
+/// An idle endpoint in the protection domain of `other`.
+pub fn sibling(other: &Endpoint) -> Endpoint {
+    let (domain, capacity) = (other.domain.clone(), Capacity::new(4, 4));
+    let [sends, receives] = [(); 2].map(|()| domain.device().completion_queue(4).unwrap());
+    let pair = domain.queue_pair(&sends, &receives, capacity).unwrap();
+    Endpoint { domain, sends, receives, pair }
+}
+
+/// Has `server` accept the next request of `listener`.
+#[track_caller]
+pub fn accept(server: &Endpoint, listener: &Listener) {
+    let mut request = listener.requests().next_timeout(PATIENCE).expect("no request has come");
+    server.pair.accept(&mut request, &[]).unwrap();
+}
+
+/// Takes a peer that has dialed `listener` through the handshake with `server`.
+#[track_caller]
+pub fn admit(server: &Endpoint, listener: &Listener, mut peer: Peer) -> Peer {
+    peer.send_startup(&Startup::enhanced(Some(Rtr::Write)).without_crc());
+    accept(server, listener);
+    peer.startup();
+    peer.send(&Segment::rtr(Rtr::Write));
+    established(server);
+    peer
+}
+
+/// A new peer connects to `listener`, and a message goes each way.
+#[track_caller]
+pub fn assert_serves(listener: &Listener) {
+    let server = Endpoint::default();
+    let mut peer = admit(&server, listener, Peer::dial(listener.address()));
+    post_receive(&server, 16);
+    peer.send(&Segment::send(1, b"ping"));
+    server.pair.post(Work::send(&message(&server)[..])).unwrap();
+    assert_eq!(peer.message(), Segment::send(1, b"ping"));
 }
