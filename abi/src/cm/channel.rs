@@ -67,8 +67,16 @@ impl Details {
     }
 }
 
-/// An event that the program holds, with its identifier and private data.
-type Event = Object<rdma_cm_event, (Arc<Id>, Vec<u8>)>;
+/// An event that the program holds.
+type Event = Object<rdma_cm_event, EventState>;
+
+struct EventState {
+    /// Whose destruction waits for the acknowledgement. For a connection request that is the
+    /// listener, as in librdmacm: the new identifier may be migrated or destroyed before it.
+    owner: Arc<Id>,
+    _id: Arc<Id>,
+    _private_data: Vec<u8>,
+}
 
 impl Notice {
     pub(super) fn concerns(&self, id: &Arc<Id>) -> bool {
@@ -93,7 +101,7 @@ impl Notice {
                 (child, owner.as_ptr())
             }
         };
-        id.unacknowledged.add();
+        owner.unacknowledged.add();
         drop(inner);
         if let Some(Addresses { local, peer }) = details.addresses {
             id.set_addresses(local, Some(peer));
@@ -109,7 +117,7 @@ impl Notice {
             initiator_depth: depths.map_or(0, |depths| byte(depths.ord.into())),
             ..Default::default()
         };
-        Ok(Some(Event::new(public, (id, data)).publish()))
+        Ok(Some(Event::new(public, EventState { owner, _id: id, _private_data: data }).publish()))
     }
 }
 
@@ -177,7 +185,7 @@ impl Id {
 /// `event` is null, or has been taken and is not used again.
 pub(super) unsafe fn release_event(event: *mut rdma_cm_event) -> Result<()> {
     let close = |event: &Arc<Event>| {
-        event.0.unacknowledged.acknowledge(1);
+        event.owner.unacknowledged.acknowledge(1);
         Ok(true)
     };
     // SAFETY: the caller's promise is the one needed.
