@@ -1,4 +1,4 @@
-/* Checks, and every program's main(): `PROGRAM` lists its tests, `PROGRAM TEST` runs one. */
+/* Checks, and every program's main(): `PROGRAM` lists its tests, `PROGRAM TEST…` runs some. */
 #pragma once
 #define _GNU_SOURCE
 
@@ -55,17 +55,19 @@ static size_t test_count;
     }                                                                                      \
     static void name(void)
 
+static const struct test *test_called(const char *name)
+{
+    for (size_t i = 0; i < test_count; i++)
+        if (strcmp(name, tests[i].name) == 0)
+            return &tests[i];
+    FAIL("no test is called %s", name);
+}
+
 int main(int argc, char **argv)
 {
-    for (size_t i = 0; i < test_count; i++) {
-        if (argc == 1) {
-            puts(tests[i].name);
-        } else if (strcmp(argv[1], tests[i].name) == 0) {
-            tests[i].run();
-            return 0;
-        }
-    }
-    if (argc > 1)
-        FAIL("no test is called %s", argv[1]);
+    for (size_t i = 0; argc == 1 && i < test_count; i++)
+        puts(tests[i].name);
+    for (int i = 1; i < argc; i++)
+        test_called(argv[i])->run();
     return 0;
 }

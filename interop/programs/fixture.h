@@ -37,14 +37,18 @@ static inline int entries(const char *path)
     return count;
 }
 
-/* `port` is in network byte order. */
+/* `port` is in network byte order. The result lasts for the next seven calls. */
 static inline struct sockaddr *address(const char *ip, uint16_t port)
 {
+    static struct sockaddr_storage recent[8];
+    static size_t calls;
     struct addrinfo *found, hints = {.ai_flags = AI_NUMERICHOST};
     char service[8];
     snprintf(service, sizeof service, "%u", ntohs(port));
     OK(getaddrinfo(ip, service, &hints, &found));
-    return found->ai_addr;
+    struct sockaddr *copy = memcpy(&recent[calls++ % COUNT(recent)], found->ai_addr, found->ai_addrlen);
+    freeaddrinfo(found);
+    return copy;
 }
 
 static inline struct ibv_context *open_device(void)
@@ -223,13 +227,19 @@ static inline void exchange(struct end *from, struct end *to)
     OK(strcmp(from->q.buffer, to->q.buffer));
 }
 
+static inline void destroy_queues(struct queues *q)
+{
+    OK(ibv_destroy_cq(q->cq));
+    OK(ibv_destroy_comp_channel(q->channel));
+    OK(ibv_dereg_mr(q->mr));
+    OK(ibv_dealloc_pd(q->pd));
+    free(q->buffer);
+}
+
 static inline void destroy_end(struct end *end)
 {
     rdma_destroy_qp(end->id);
-    OK(ibv_destroy_cq(end->q.cq));
-    OK(ibv_destroy_comp_channel(end->q.channel));
-    OK(ibv_dereg_mr(end->q.mr));
-    OK(ibv_dealloc_pd(end->q.pd));
+    destroy_queues(&end->q);
     OK(rdma_destroy_id(end->id));
 }
 
