@@ -58,7 +58,10 @@ impl Agreement {
         let Config { revision, markers, crc, .. } = *config;
         let (rejected, enhanced, private_data) = (false, None, Vec::new());
         let own = Startup { revision, markers, crc, rejected, enhanced, private_data };
-        Self::basic(Role::Initiator, config, own)
+        // As with any peer, no more Reads are issued than it accepts (RFC 5040 §6.1).
+        let ReadDepths { ird, ord } = config.read_depths;
+        let read_depths = ReadDepths { ird, ord: ord.min(ird) };
+        Self { read_depths, ..Self::basic(Role::Initiator, config, own) }
     }
 
     pub(crate) fn outbound(&self) -> Framing {
