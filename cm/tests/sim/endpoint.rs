@@ -6,6 +6,7 @@ use std::{
 };
 
 use iwarp_cm::{Action, Config, Connection, End, Farewell, RequestReader};
+use iwarp_mpa::MAX_FPDU;
 use iwarp_rdmap::{Operation, Stag};
 
 use crate::host::ModelHost;
@@ -84,6 +85,13 @@ impl Endpoint {
         endpoint
     }
 
+    /// An endpoint that expects to read whatever it writes.
+    pub fn looped(config: &Config, now: Instant) -> Self {
+        let mut endpoint = Self::new(config, now);
+        endpoint.connection.loop_back(config, &mut endpoint.host);
+        endpoint
+    }
+
     pub fn listen(&mut self) {
         self.socket = Socket::default();
         self.reader = Some(RequestReader::new(&self.config, self.now));
@@ -133,6 +141,7 @@ impl Endpoint {
         let consumed = self.connection.receive(&mut self.leftover, self.now, &mut self.host);
         self.leftover.drain(..consumed.len);
         self.needed = consumed.needed;
+        assert!(self.needed.max(self.leftover.len()) <= MAX_FPDU, "input piles up");
     }
 
     fn read_into_place(&mut self, len: usize) -> bool {
@@ -179,6 +188,7 @@ impl Endpoint {
         let frames = self.unsent.is_empty() && self.connection.has_output();
         if frames {
             self.connection.transmit(self.emss, &mut self.unsent, &mut self.host);
+            assert!(self.unsent.len() <= self.host.batch + MAX_FPDU, "output piles up");
         }
         let len = limit.min(self.unsent.len());
         if len > 0 {

@@ -1,4 +1,4 @@
-//! Two endpoints, and a network that cuts and damages their streams.
+//! Two endpoints, and a network that cuts, stalls and damages their streams.
 
 use std::{
     mem,
@@ -14,6 +14,8 @@ use crate::endpoint::{Endpoint, Hangup};
 pub enum Damage {
     Flip(u8),
     Cut(Hangup),
+    /// Nothing more arrives for this long.
+    Stall(Duration),
 }
 
 /// Damage to the stream that side `from` sends, after `at` bytes.
@@ -34,6 +36,8 @@ pub struct Pair {
     pub window: usize,
     pub rng: Rng,
     carried: [usize; 2],
+    /// Until when each side's output stays in its outbox.
+    stalls: [Option<Instant>; 2],
 }
 
 /// A number up to `max`, small as often as large.
@@ -46,7 +50,8 @@ impl Pair {
     pub fn new(configs: &[Config; 2], rng: Rng) -> Self {
         let now = Instant::now();
         let sides = [Endpoint::initiator(&configs[0], now), Endpoint::responder(&configs[1], now)];
-        Self { sides, fault: None, max_cut: 1 << 17, window: 1 << 17, rng, carried: [0; 2] }
+        let (max_cut, window) = (1 << 17, 1 << 17);
+        Self { sides, fault: None, max_cut, window, rng, carried: [0; 2], stalls: [None; 2] }
     }
 
     /// Gives each side a turn, and returns whether anything happened.
@@ -56,7 +61,8 @@ impl Pair {
     }
 
     fn turn(&mut self, side: usize) -> bool {
-        let room = self.window.saturating_sub(self.sides[1 - side].socket.inbox.len());
+        let unread = self.sides[side].socket.outbox.len() + self.sides[1 - side].socket.inbox.len();
+        let room = self.window.saturating_sub(unread);
         let [read, write] = [(); 2].map(|()| 1 + size(&mut self.rng, self.max_cut - 1));
         let endpoint = &mut self.sides[side];
         let redials = endpoint.redials;
@@ -65,8 +71,11 @@ impl Pair {
             self.sides[1].listen();
             self.carried = [0; 2];
         }
-        self.carry(side);
-        is_busy
+        let resumes = self.stalls[side].take_if(|until| *until <= self.sides[side].now).is_some();
+        if self.stalls[side].is_none() {
+            self.carry(side);
+        }
+        is_busy || resumes
     }
 
     fn carry(&mut self, from: usize) {
@@ -81,6 +90,11 @@ impl Pair {
                 Damage::Cut(how) => {
                     bytes.truncate(at - start);
                     hangup = Some(how);
+                }
+                Damage::Stall(duration) => {
+                    self.sides[from].socket.outbox = bytes.split_off(at - start);
+                    self.stalls[from] = Some(self.sides[from].now + duration);
+                    (self.carried[from], hangup) = (at, None);
                 }
             }
         }
@@ -105,7 +119,9 @@ impl Pair {
         for _ in 0..100 {
             self.settle();
             let deadlines = self.sides.iter_mut().filter_map(Endpoint::deadline);
-            let Some(deadline) = deadlines.min() else { return };
+            let Some(deadline) = deadlines.chain(self.stalls.into_iter().flatten()).min() else {
+                return;
+            };
             self.advance(deadline - self.sides[0].now);
         }
         panic!("the timers never stop");

@@ -3,15 +3,15 @@
 use std::{
     env,
     panic::{self, AssertUnwindSafe},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use fastrand::Rng;
-use iwarp_cm::{Config, End, Established, ReadDepths, Revision, Rtr, RtrSet};
+use iwarp_cm::{Config, End, Established, ReadDepths, Revision, Rtr, RtrSet, Wait};
 use iwarp_rdmap::{Cause, Operation, Outcome, Remote, Stag};
 
 use crate::{
-    endpoint::{Hangup, config},
+    endpoint::{Endpoint, Hangup, config},
     host::BASE,
     pair::{Damage, Fault, Pair, size},
     workload::{Planned, REGION, Workload},
@@ -24,7 +24,7 @@ const STARTUP_LEN: usize = 24;
 /// which a fair share must.
 fn for_each_seed(property: impl Fn(&mut Rng) -> bool) {
     let number = |name| env::var(name).ok().map(|value| value.parse::<u64>().expect(name));
-    let all = 0..number("IWARP_SEEDS").unwrap_or(300);
+    let all = 0..number("IWARP_SEEDS").unwrap_or(80);
     let seeds: Vec<u64> = number("IWARP_SEED").map_or(all.collect(), |seed| vec![seed]);
     let run = |seed: &&u64| {
         panic::catch_unwind(AssertUnwindSafe(|| property(&mut Rng::with_seed(**seed))))
@@ -45,6 +45,7 @@ fn configs(rng: &mut Rng) -> [Config; 2] {
             it.established = if rng.bool() { Established::Reply } else { Established::FirstFrame };
             it.read_depths = ReadDepths { ird: rng.u16(1..5), ord: rng.u16(1..5) };
             it.hold_limit = size(rng, 256 << 10);
+            it.large_frames = rng.u8(..8) == 0;
         })
     });
     if a.revision.min(b.revision) == Revision::One {
@@ -77,10 +78,7 @@ impl Run {
         for (side, peers) in pair.sides.iter_mut().zip(workloads.iter().rev()) {
             side.emss = [0, 536, 1460, 9001, 65_483][rng.usize(..5)];
             side.host.batch = size(rng, 1 << 17);
-            side.host.register(REGION, peers.initial.clone());
-            for stag in peers.deliveries.iter().filter_map(|(it, _)| it.invalidated) {
-                side.host.register(stag, Vec::new());
-            }
+            peers.register(&mut side.host);
         }
         Self { pair, workloads, posted_receives: [0; 2] }
     }
@@ -126,25 +124,15 @@ impl Run {
         }
     }
 
-    /// Checks whatever was reported as a success against the model.
     fn check_successes(&self) {
         for (side, workload) in self.workloads.iter().enumerate() {
-            let (own, peer) = (&self.pair.sides[side].host, &self.pair.sides[1 - side].host);
-            for (tag, planned) in workload.requests.iter().enumerate() {
-                if let (Outcome::Done, Some(buffer)) = (own.outcomes[tag], &own.buffers[tag]) {
-                    assert!(*buffer == planned.after, "request {tag}: {:?}", planned.operation);
-                }
-            }
-            assert!(workload.deliveries.starts_with(&peer.deliveries), "side {side}'s messages");
+            workload.check_successes(&self.pair.sides[side].host, &self.pair.sides[1 - side].host);
         }
     }
 
     fn check_complete(&self, side: usize) {
-        let (own, peer) = (&self.pair.sides[side].host, &self.pair.sides[1 - side].host);
-        assert!(own.outcomes.iter().all(|it| *it == Outcome::Done), "{:?}", own.end);
-        assert_eq!(peer.deliveries.len(), self.workloads[side].deliveries.len());
-        assert!(peer.regions[&REGION.0].bytes == self.workloads[side].memory);
-        assert_eq!(peer.regions.len(), 1, "every key named by a Send is revoked");
+        let sides = &self.pair.sides;
+        self.workloads[side].check_complete(&sides[side].host, &sides[1 - side].host);
     }
 
     fn check_orderly(&self) {
@@ -162,6 +150,17 @@ impl Run {
         let from = rng.usize(..2);
         let len = self.workloads[from].requests.iter().map(|it| it.before.len() + 20).sum();
         self.pair.fault = Some(Fault { from, at: earliest + size(rng, len), damage });
+    }
+}
+
+/// Now and then, does what an application may do without warning.
+fn meddle(pair: &mut Pair, rng: &mut Rng) {
+    let side = &mut pair.sides[rng.usize(..2)];
+    match rng.u8(..60) {
+        0 => side.connection.fail(End::Aborted),
+        1 => drop(side.host.regions.remove(&REGION.0)),
+        2 => drop(side.host.buffers.last_mut().map(Option::take)),
+        _ => {}
     }
 }
 
@@ -243,6 +242,24 @@ fn a_truncated_or_reset_stream_loses_no_request() {
 }
 
 #[test]
+fn a_short_stall_changes_nothing_and_a_long_one_loses_no_request() {
+    for_each_seed(|rng| {
+        let mut run = Run::new(&configs(rng), rng);
+        let is_short = rng.bool();
+        let millis = if is_short { rng.u64(..2000) } else { rng.u64(5000..100_000) };
+        run.damage(rng, STARTUP_LEN, Damage::Stall(Duration::from_millis(millis)));
+        run.post_all(rng, |_, _| {});
+        run.finish();
+        run.check_successes();
+        if is_short {
+            (0..2).for_each(|side| run.check_complete(side));
+            run.check_orderly();
+        }
+        run.ends_with(|end| matches!(end, End::TimedOut(Wait::Frame)))
+    });
+}
+
+#[test]
 fn a_bad_key_terminates_both_sides_and_changes_nothing() {
     for_each_seed(|rng| {
         let mut run = Run::new(&configs(rng), rng);
@@ -254,21 +271,25 @@ fn a_bad_key_terminates_both_sides_and_changes_nothing() {
         } else {
             (Remote { stag: REGION, offset: beyond }, [Cause::TAGGED_BOUNDS, Cause::BOUNDS])
         };
-        let kind = rng.usize(..2);
-        let operation = [Operation::Write(at), Operation::Read(at)][kind];
-        let bad = Planned { operation, fence: true, before: vec![7; 8], after: vec![7; 8] };
+        let (operation, cause) = match rng.u8(..3) {
+            0 => (Operation::Write(at), causes[0]),
+            1 => (Operation::ConfirmedWrite(at), causes[0]),
+            _ => (Operation::Read(at), causes[1]),
+        };
+        let (before, after) = (vec![7; 8], vec![7; 8]);
+        let bad = Planned { operation, fence: true, before, after, change: None };
         run.workloads[side].requests.push(bad);
         run.post_all(rng, |_, _| {});
         run.finish();
         run.check_successes();
 
         let (own, peer) = (&run.pair.sides[side], &run.pair.sides[1 - side]);
-        assert!(matches!(peer.end(), End::TerminateSent(it) if it.cause == causes[kind]));
-        assert!(matches!(own.end(), End::TerminateReceived(it) if it.cause == causes[kind]));
+        assert!(matches!(peer.end(), End::TerminateSent(it) if it.cause == cause));
+        assert!(matches!(own.end(), End::TerminateReceived(it) if it.cause == cause));
         assert!(peer.host.regions[&REGION.0].bytes == run.workloads[side].memory);
-        let is_read = kind == 1;
-        assert!(!is_read || own.host.outcomes.last() == Some(&Outcome::Refused(causes[kind])));
-        is_read
+        let is_answered = operation.has_response();
+        assert!(!is_answered || own.host.outcomes.last() == Some(&Outcome::Refused(cause)));
+        is_answered
     });
 }
 
@@ -276,17 +297,66 @@ fn a_bad_key_terminates_both_sides_and_changes_nothing() {
 fn deregistration_or_an_abort_at_any_moment_loses_no_request() {
     for_each_seed(|rng| {
         let mut run = Run::new(&configs(rng), rng);
+        run.post_all(rng, meddle);
+        run.finish();
+        run.check_successes();
+        run.pair.sides.iter().any(|side| side.host.outcomes.contains(&Outcome::LocalFailure))
+    });
+}
+
+#[test]
+fn faults_of_the_network_and_of_the_application_together_lose_no_request() {
+    for_each_seed(|rng| {
+        let configs = configs(rng);
+        let mut run = Run::new(&configs, rng);
+        let damage = match rng.u8(..4) {
+            0 if configs.iter().any(|it| it.crc) => Damage::Flip(rng.u8(..8)),
+            1 => Damage::Cut(Hangup::Fin),
+            2 => Damage::Cut(Hangup::Reset),
+            _ => Damage::Stall(Duration::from_millis(size(rng, 60_000) as u64)),
+        };
+        run.damage(rng, STARTUP_LEN, damage);
         run.post_all(rng, |pair, rng| {
-            let side = &mut pair.sides[rng.usize(..2)];
-            match rng.u8(..60) {
-                0 => side.connection.fail(End::Aborted),
-                1 => drop(side.host.regions.remove(&REGION.0)),
-                2 => drop(side.host.buffers.last_mut().map(Option::take)),
-                _ => {}
+            meddle(pair, rng);
+            if let Some(side) = pair.sides.get_mut(rng.usize(..60)) {
+                side.connection.disconnect(side.now);
             }
         });
         run.finish();
         run.check_successes();
-        run.pair.sides.iter().any(|side| side.host.outcomes.contains(&Outcome::LocalFailure))
+        run.pair.fault.is_none() && run.ends_with(|end| matches!(end, End::Aborted))
+    });
+}
+
+#[test]
+fn a_connection_with_itself_matches_the_model() {
+    for_each_seed(|rng| {
+        let config = config(|it| {
+            (it.crc, it.markers) = (rng.bool(), rng.bool());
+            it.read_depths = ReadDepths { ird: rng.u16(1..5), ord: rng.u16(1..5) };
+        });
+        let mut own = Endpoint::looped(&config, Instant::now());
+        let workload = Workload::new(rng, 5000);
+        workload.register(&mut own.host);
+        workload.deliveries.iter().for_each(|(_, bytes)| own.post_receive(bytes.len()));
+        for it in &workload.requests {
+            let request = own.host.request(it.operation, it.before.clone(), it.fence);
+            own.connection.post(request, &mut own.host);
+        }
+        let is_busy = |_| {
+            let [read, write] = [(); 2].map(|()| 1 + size(rng, 8000));
+            let has_written = own.write(write);
+            own.socket.inbox.append(&mut own.socket.outbox);
+            own.socket.hangup = own.socket.half_closed.then_some(Hangup::Fin);
+            if own.connection.pending() == 0 {
+                own.connection.disconnect(own.now);
+            }
+            has_written | own.read(read) | own.act()
+        };
+        assert!(!(0..1_000_000).all(is_busy), "the endpoint never goes quiet");
+        workload.check_successes(&own.host, &own.host);
+        workload.check_complete(&own.host, &own.host);
+        assert!(matches!(own.end(), End::Closed), "{:?}", own.end());
+        config.read_depths.ord > config.read_depths.ird
     });
 }

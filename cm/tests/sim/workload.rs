@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use fastrand::Rng;
-use iwarp_rdmap::{Atomic, Delivery, Operation, Remote, Stag};
+use iwarp_rdmap::{Atomic, Delivery, Operation, Outcome, Remote, Stag};
 
 use crate::{
-    host::{BASE, apply},
+    host::{BASE, ModelHost, apply},
     pair::size,
 };
 
@@ -18,6 +18,8 @@ pub struct Planned {
     /// The local buffer when it is posted, and when it comes back.
     pub before: Vec<u8>,
     pub after: Vec<u8>,
+    /// Where it changes the peer's region, and what it leaves there.
+    pub change: Option<(usize, Vec<u8>)>,
 }
 
 /// One side's requests.
@@ -82,7 +84,7 @@ impl Workload {
         let operation = match kind {
             0 | 1 => {
                 self.memory[range].copy_from_slice(&before);
-                Operation::Write(at)
+                if kind == 0 { Operation::Write(at) } else { Operation::ConfirmedWrite(at) }
             }
             2 => {
                 self.memory[range].copy_from_slice(&before);
@@ -115,6 +117,58 @@ impl Workload {
             }
             _ => Operation::Local,
         };
-        self.requests.push(Planned { operation, fence, before, after });
+        let change =
+            (kind <= 2 || is_atomic).then(|| (start, self.memory[start..][..len].to_vec()));
+        self.requests.push(Planned { operation, fence, before, after, change });
+    }
+
+    /// Registers what the requests name.
+    pub fn register(&self, peer: &mut ModelHost) {
+        peer.register(REGION, self.initial.clone());
+        for stag in self.deliveries.iter().filter_map(|(it, _)| it.invalidated) {
+            peer.register(stag, Vec::new());
+        }
+    }
+
+    /// Checks whatever was reported as a success, however the connection ended.
+    pub fn check_successes(&self, own: &ModelHost, peer: &ModelHost) {
+        for (tag, planned) in self.requests.iter().enumerate() {
+            if let (Outcome::Done, Some(buffer)) = (own.outcomes[tag], &own.buffers[tag]) {
+                assert!(*buffer == planned.after, "request {tag}: {:?}", planned.operation);
+            }
+        }
+        assert!(self.deliveries.starts_with(&peer.deliveries), "the messages differ");
+        if let Some(region) = peer.regions.get(&REGION.0) {
+            self.check_memory(&own.outcomes, &region.bytes);
+        }
+    }
+
+    /// An answer vouches for every request up to its own. Later ones may have been carried out
+    /// in part, and nothing else may have changed a byte.
+    fn check_memory(&self, outcomes: &[Outcome], actual: &[u8]) {
+        let answered = (self.requests.iter().zip(outcomes))
+            .rposition(|(it, outcome)| it.operation.has_response() && *outcome == Outcome::Done);
+        let (certain, possible) = self.requests.split_at(answered.map_or(0, |tag| tag + 1));
+        let mut expected = self.initial.clone();
+        for (start, bytes) in certain.iter().flat_map(|it| &it.change) {
+            expected[*start..][..bytes.len()].copy_from_slice(bytes);
+        }
+        for (start, bytes) in possible.iter().flat_map(|it| &it.change) {
+            let range = *start..start + bytes.len();
+            if expected[range.clone()] != actual[range.clone()] {
+                for (at, byte) in range.zip(bytes).filter(|(at, byte)| actual[*at] == **byte) {
+                    expected[at] = *byte;
+                }
+            }
+        }
+        assert!(expected == actual, "the region holds what no run of the requests leaves");
+    }
+
+    /// Checks that everything was carried out.
+    pub fn check_complete(&self, own: &ModelHost, peer: &ModelHost) {
+        assert!(own.outcomes.iter().all(|it| *it == Outcome::Done), "{:?}", own.end);
+        assert_eq!(peer.deliveries.len(), self.deliveries.len());
+        assert!(peer.regions[&REGION.0].bytes == self.memory);
+        assert_eq!(peer.regions.len(), 1, "every key named by a Send is revoked");
     }
 }
