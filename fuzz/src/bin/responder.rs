@@ -1,0 +1,6 @@
+//! A whole connection, as the responder.
+#![no_main]
+
+use iwarp_cm::Role;
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| iwarp_fuzz::run(Role::Responder, input));
