@@ -19,7 +19,7 @@ pub struct Timeouts {
     /// For the Request, for the Reply (with TCP's own handshake), and for the first FPDU if the
     /// connection is not established without it. Default 10 s each.
     pub handshake: Duration,
-    /// For the rest of an FPDU that has begun to arrive. Default 30 s.
+    /// For the rest of an FPDU that has begun to arrive, or the next of its message. Default 30 s.
     pub frame: Duration,
     /// For a receive to be posted when a Send needs one. Zero is the strict behaviour of
     /// RFC 5041. Default 5 s.

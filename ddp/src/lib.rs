@@ -21,12 +21,14 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod coverage;
 mod error;
 mod header;
 mod ids;
 mod receiver;
 mod sender;
 
+pub use coverage::Coverage;
 pub use error::Error;
 pub use header::{EncodedHeader, Header, Tagged, Untagged};
 pub use ids::{Msn, QueueNumber, Stag};

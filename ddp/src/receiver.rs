@@ -1,6 +1,6 @@
 //! The checks that precede every placement (RFC 5041 §7.1).
 
-use crate::{Error, Msn, QueueNumber, Tagged, Untagged};
+use crate::{Coverage, Error, Msn, QueueNumber, Tagged, Untagged};
 
 /// What is known of the buffer that an STag names.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -67,13 +67,16 @@ pub struct Receiver<const QUEUES: usize> {
 #[derive(Debug, Clone, Copy)]
 struct Queue {
     msn: Msn,
-    arrived: u32,
+    arrived: Coverage,
 }
 
 impl<const QUEUES: usize> Receiver<QUEUES> {
     /// A receiver that has seen nothing.
     pub fn new() -> Self {
-        Self { queues: [Queue { msn: Msn::FIRST, arrived: 0 }; QUEUES], failed: false }
+        Self {
+            queues: [Queue { msn: Msn::FIRST, arrived: Coverage::default() }; QUEUES],
+            failed: false,
+        }
     }
 
     /// The number that the next message of `queue` must carry, if the queue exists.
@@ -123,13 +126,15 @@ impl<const QUEUES: usize> Receiver<QUEUES> {
             if len > room.ok_or(Error::InvalidOffset)? {
                 return Err(Error::TooLong);
             }
-            queue.arrived = queue.arrived.saturating_add(len);
+            if !queue.arrived.add(header.offset, len) {
+                return Err(Error::InvalidOffset);
+            }
             if header.last {
                 // RFC 5041 §5.4: a message with a part missing is not delivered.
-                if queue.arrived < header.offset + len {
+                if !queue.arrived.covers(header.offset + len) {
                     return Err(Error::InvalidOffset);
                 }
-                *queue = Queue { msn: queue.msn.next(), arrived: 0 };
+                *queue = Queue { msn: queue.msn.next(), arrived: Coverage::default() };
             }
             Ok(ValidatedRange { offset: header.offset.into(), len })
         })

@@ -36,6 +36,8 @@ pub(crate) struct Inbound {
     writing: Option<u32>,
     /// The length of the Write that an Immediate Data message would now conclude.
     written: u32,
+    /// What has arrived of the response to the oldest Read.
+    response: ddp::Coverage,
     started: bool,
     hide_empty_send: bool,
     held: Held,
@@ -49,6 +51,7 @@ impl Default for Inbound {
             control: [[0; CONTROL_CAPACITY]; QUEUES],
             writing: None,
             written: 0,
+            response: ddp::Coverage::default(),
             started: false,
             hide_empty_send: false,
             held: Held::default(),
@@ -333,6 +336,9 @@ impl<T> Stream<T> {
         if len > read.len - read.arrived {
             return Err(Cause::TAGGED_BOUNDS);
         }
+        if !self.inbound.response.add(range.offset() as u32, len) {
+            return Err(Cause::STREAM_CATASTROPHE);
+        }
         Ok(read.ticket.map_or(Destination::Nowhere, |ticket| {
             Destination::Read(ticket, range.offset() as u32)
         }))
@@ -397,7 +403,7 @@ impl<T> Stream<T> {
         let read = self.requester.oldest(true).ok_or(Cause::UNEXPECTED_OPCODE)?;
         read.arrived += len;
         if last {
-            if read.arrived != read.len {
+            if !mem::take(&mut self.inbound.response).covers(read.len) {
                 return Err(Cause::STREAM_CATASTROPHE);
             }
             self.requester.answered(true);

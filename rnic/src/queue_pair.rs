@@ -134,7 +134,7 @@ impl<T: Send + 'static> QueuePair<T> {
         config: &Config,
         private_data: &[u8],
     ) -> Result<(), Error> {
-        let mut driver = self.idle()?;
+        let mut driver = self.idle(config)?;
         CaptureFile::prepare(config)?;
         driver.connection.connect(config, private_data, Instant::now())?;
         driver.attach(driver::dial(from, peer, config), Origin::Dialed, config);
@@ -149,7 +149,7 @@ impl<T: Send + 'static> QueuePair<T> {
         config: &Config,
         private_data: &[u8],
     ) -> Result<(), Error> {
-        let mut driver = self.idle()?;
+        let mut driver = self.idle(config)?;
         let socket = socket::adopt(stream)?;
         let addresses = socket::addresses(&socket)?;
         let tap = Tap::new(config, addresses, Role::Initiator)?;
@@ -165,7 +165,7 @@ impl<T: Send + 'static> QueuePair<T> {
         config: &Config,
         private_data: &[u8],
     ) -> Result<(), Error> {
-        let mut driver = self.idle()?;
+        let mut driver = self.idle(config)?;
         let socket = incoming.socket.clone().ok_or(DECIDED)?;
         if config.pcap.is_some() && incoming.config().pcap.is_none() {
             return Err(Error::Invalid(
@@ -181,7 +181,7 @@ impl<T: Send + 'static> QueuePair<T> {
 
     /// Becomes its own peer, over a TCP socket that is connected to itself.
     pub fn connect_to_itself(&self, config: &Config) -> Result<(), Error> {
-        let mut driver = self.idle()?;
+        let mut driver = self.idle(config)?;
         let port = Port::bind((Ipv4Addr::LOCALHOST, 0).into(), Default::default())?;
         let address = port.address();
         let (socket, addresses) = socket::dial(Some(port), address)?;
@@ -210,7 +210,9 @@ impl<T: Send + 'static> QueuePair<T> {
         self.0.lock().connection.pending() > 0
     }
 
-    fn idle(&self) -> Result<MutexGuard<'_, Driver<T>>, Error> {
+    fn idle(&self, config: &Config) -> Result<MutexGuard<'_, Driver<T>>, Error> {
+        let depth = config.read_depths.ird.max(config.read_depths.ord);
+        Error::check_limit("the read depth", depth.into(), crate::limits::READ_DEPTH.into())?;
         let driver = self.0.lock();
         match driver.connection.stage() {
             Stage::Idle => Ok(driver),

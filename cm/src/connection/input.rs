@@ -173,7 +173,10 @@ impl<T> Connection<T> {
     fn time_input(&mut self, now: Instant) {
         let timeouts = &self.config.timeouts;
         // A frame cannot be late while this side is not reading.
-        if matches!(&self.phase, Phase::Open(open) if open.mid_frame) && self.wants_input() {
+        let mid_frame = matches!(&self.phase, Phase::Open(open) if open.mid_frame);
+        // An unfinished message ties up a receive, which may be one that others share.
+        let mid_message = self.stream.is_mid_message() && !self.awaits_receive();
+        if (mid_frame || mid_message) && self.wants_input() {
             self.timers.start_if_stopped(Timer::Frame, now, timeouts.frame);
         } else {
             self.timers.stop(Timer::Frame);

@@ -74,3 +74,14 @@ fn a_disconnect_that_is_not_answered() {
     assert_eq!(peer.rest(), []);
     assert_timed_out(disconnected(&server), Wait::Disconnect, start);
 }
+
+#[test]
+fn a_message_that_stalls_between_frames() {
+    let server = Endpoint::default();
+    post_receive(&server, 16);
+    let mut peer = Peer::connected_to(&server, &config(|it| it.timeouts.frame = BRIEF));
+    let start = Instant::now();
+    peer.send(&Segment::send(1, &[1; 16]).split(8).next().unwrap());
+    assert_timed_out(disconnected(&server), Wait::Frame, start);
+    assert_eq!(server.received().status, Status::Flushed);
+}

@@ -75,3 +75,22 @@ fn a_terminate_is_reported_and_not_answered() {
     assert!(matches!(&end, End::TerminateReceived(it) if it.cause == Cause::NO_BUFFER), "{end:?}");
     assert_eq!(server.received().status, Status::Flushed);
 }
+
+#[test]
+fn a_repeated_segment_does_not_pass_for_a_missing_one() {
+    for is_read in [false, true] {
+        let server = Endpoint::default();
+        let mut peer = Peer::connected_to(&server, &patient());
+        let (whole, cause) = if is_read {
+            let source = iwarp::RemoteRegion { address: 0, len: 24, key: iwarp::Stag(1) };
+            server.pair.post(iwarp::Work::read(server.domain.buffer(24).unwrap(), source)).unwrap();
+            (peer.segment().response(&[1; 24]), Cause::STREAM_CATASTROPHE)
+        } else {
+            post_receive(&server, 24);
+            (Segment::send(1, &[1; 24]), Cause::INVALID_MESSAGE_OFFSET)
+        };
+        let parts: Vec<_> = whole.split(8).collect();
+        [0, 0, 2].iter().for_each(|index| peer.send(&parts[*index]));
+        assert_terminates(&server, &mut peer, cause);
+    }
+}
