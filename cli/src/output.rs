@@ -33,7 +33,7 @@ pub fn start_log() -> Result<()> {
     let targets: Targets = filter.as_deref().unwrap_or("warn").parse().map_err(|error| {
         Usage(format!("invalid value for IWARP_LOG: {error}; try debug or iwarp_cm=trace"))
     })?;
-    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr);
+    let lines = tracing_subscriber::fmt::layer().with_ansi(false).with_writer(io::stderr);
     tracing_subscriber::registry().with(lines).with(targets).init();
     Ok(())
 }
