@@ -1,4 +1,6 @@
 //! What the fuzzer's bytes mean. Keys, offsets and lengths are small, so that most are valid.
+//!
+//! The files in `seeds` are short scripts in this encoding, for exchanges that are slow to find.
 
 use std::time::Duration;
 
