@@ -11,7 +11,7 @@ mod serving;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::options::Usage;
 
@@ -44,6 +44,12 @@ enum Command {
     Run(run::Options),
     /// List this host's RDMA devices
     Devices(devices::Options),
+    /// Print a script that completes these commands in a shell
+    #[command(after_help = "Example:\n  source <(iwarp completions bash)")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 fn main() -> ExitCode {
@@ -54,6 +60,11 @@ fn main() -> ExitCode {
         Command::Check(options) => check::run(&options),
         Command::Run(options) => run::run(&options),
         Command::Devices(options) => devices::run(&options),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "iwarp", &mut script);
+            output::print(&String::from_utf8_lossy(&script))
+        }
     });
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

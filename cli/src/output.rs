@@ -15,6 +15,10 @@ use crate::options::Usage;
 /// Prints a report, as JSON or for people.
 pub fn report(report: &(impl Serialize + Display), json: bool) -> Result<()> {
     let text = if json { serde_json::to_string(report)? } else { report.to_string() };
+    print(&text)
+}
+
+pub fn print(text: &str) -> Result<()> {
     match writeln!(io::stdout(), "{}", text.trim_end()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write the report"),

@@ -104,3 +104,12 @@ fn wrong_usage_names_the_option_and_the_choices() {
     assert!(failure(&mut iwarp("ping localhost"), 2).contains("HOST:PORT"));
     assert!(failure(&mut iwarp("ping --device nope"), 1).contains("iwarp0"));
 }
+
+#[test]
+fn completions_know_the_commands_and_their_options() {
+    for shell in ["bash", "zsh", "fish"] {
+        let script = iwarp(&format!("completions {shell}")).output().unwrap().stdout;
+        let script = String::from_utf8(script).unwrap();
+        assert!(["check", "mpa-rev", "print-env"].iter().all(|it| script.contains(it)), "{shell}");
+    }
+}

@@ -44,6 +44,7 @@ pub struct CompletionQueue {
 #[derive(Debug)]
 pub(crate) struct Bell {
     sleepers: Sleepers,
+    tasks: event_listener::Event,
     channel: Events<()>,
     events: Events,
 }
@@ -55,13 +56,15 @@ impl Bell {
         }
         self.channel.push(());
         self.sleepers.wake_all();
+        self.tasks.notify(usize::MAX);
     }
 }
 
 impl CompletionQueue {
     pub(crate) fn new(capacity: u32) -> Result<Self> {
         let (channel, events) = (Events::new(), Events::new());
-        let bell = Arc::new(Bell { sleepers: Sleepers::default(), channel, events });
+        let (sleepers, tasks) = Default::default();
+        let bell = Arc::new(Bell { sleepers, tasks, channel, events });
         Ok(Self { backend: backend::CompletionQueue::new(capacity, bell.clone())?, bell })
     }
 
@@ -107,6 +110,11 @@ impl CompletionQueue {
         while self.bell.channel.try_next().is_some() {}
         self.backend.queue.arm(wake);
         Ok(())
+    }
+
+    /// Ready when the completion that the queue is armed for has arrived.
+    pub(crate) fn listen(&self) -> event_listener::EventListener {
+        self.bell.tasks.listen()
     }
 
     /// The queue's completion channel, for `poll` or an event loop. Do not read it.

@@ -30,15 +30,21 @@ pub enum Event {
 #[derive(Debug)]
 pub struct Events<E = Event> {
     queue: EventQueue<E>,
+    tasks: event_listener::Event,
 }
 
 impl<E> Events<E> {
     pub(crate) fn new() -> Self {
-        Self { queue: EventQueue::default() }
+        Self { queue: EventQueue::default(), tasks: event_listener::Event::new() }
     }
 
     pub(crate) fn push(&self, event: E) {
         self.queue.push(event);
+        self.tasks.notify(usize::MAX);
+    }
+
+    pub(crate) async fn next_async(&self) -> E {
+        crate::sync::until(&self.tasks, || self.try_next()).await
     }
 
     /// Takes the oldest, if there is one.

@@ -1,5 +1,9 @@
 //! RDMA for any Linux host with a TCP socket: a safe, verbs-like API.
 //!
+//! Start with a [`blocking::Connection`], or with `tokio::Connection` under the feature `tokio`.
+//! They offer messages, Reads, Writes and atomics, and look after their own queues. The rest of
+//! this crate is the verbs beneath them, for full speed and for peers of any other kind.
+//!
 //! A [`Device`] has [`ProtectionDomain`]s, which own memory. A [`QueuePair`] carries [`Work`] over
 //! one connection, and reports each request's end to a [`CompletionQueue`].
 //!
@@ -30,8 +34,10 @@
 //! ```
 
 mod backend;
+pub mod blocking;
 mod completion;
 mod completion_queue;
+mod connection;
 mod device;
 mod domain;
 mod error;
@@ -43,10 +49,13 @@ mod queue_pair;
 mod rdma_core;
 mod shared_receives;
 mod sync;
+#[cfg(feature = "tokio")]
+pub mod tokio;
 mod work;
 
 pub use completion::Completion;
 pub use completion_queue::CompletionQueue;
+pub use connection::ConnectionOptions;
 pub use device::{Capabilities, Device};
 pub use domain::ProtectionDomain;
 pub use error::{Error, PostError, Result};

@@ -35,6 +35,13 @@ pub(crate) struct Outcome {
     pub(crate) end: Option<End>,
 }
 
+impl Outcome {
+    /// Whether the connection came about, once that is known.
+    pub(crate) fn of_set_up(&self) -> Option<Result<ConnectionInfo, End>> {
+        self.info.clone().map(Ok).or_else(|| self.end.clone().map(Err))
+    }
+}
+
 impl Lifecycle {
     pub(crate) fn new() -> Self {
         Self { outcome: Watched::default(), events: Events::new() }

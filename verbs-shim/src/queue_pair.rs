@@ -14,7 +14,7 @@ use crate::{
     Buffers, CompletionQueue, Config, ConnectRequest, ConnectionInfo, End, Error, Events,
     PostError, ProtectionDomain, Result, SharedReceiveQueue, Stage, Work, backend,
     completion::Ticket,
-    lifecycle::Lifecycle,
+    lifecycle::{Lifecycle, Outcome},
     memory::{Sges, Use},
 };
 
@@ -128,9 +128,7 @@ impl QueuePair {
         if self.stage() == Stage::Idle {
             return Err(Error::invalid("the queue pair has neither connected nor accepted"));
         }
-        let outcome = self.lifecycle.outcome.wait_for(|outcome| {
-            outcome.info.clone().map(Ok).or_else(|| outcome.end.clone().map(Err))
-        });
+        let outcome = self.lifecycle.outcome.wait_for(Outcome::of_set_up);
         outcome.map_err(|end| Error::Connect { peer: self.backend.peer(), end })
     }
 

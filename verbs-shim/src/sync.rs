@@ -1,9 +1,20 @@
-//! Locking without poisoning: no critical section here leaves its data half changed.
+//! Waiting, and locking without poisoning: no critical section leaves its data half changed.
 
 use std::{
     sync::{Condvar, Mutex, MutexGuard, PoisonError},
     time::Instant,
 };
+
+/// Repeats `check` after each notification, until it finds something.
+pub(crate) async fn until<R>(tasks: &event_listener::Event, check: impl Fn() -> Option<R>) -> R {
+    loop {
+        let notified = tasks.listen();
+        if let Some(found) = check() {
+            return found;
+        }
+        notified.await;
+    }
+}
 
 #[inline]
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -15,6 +26,7 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub(crate) struct Watched<T> {
     value: Mutex<T>,
     changed: Condvar,
+    tasks: event_listener::Event,
 }
 
 impl<T> Watched<T> {
@@ -25,6 +37,12 @@ impl<T> Watched<T> {
     pub(crate) fn update(&self, change: impl FnOnce(&mut T)) {
         change(&mut lock(&self.value));
         self.changed.notify_all();
+        self.tasks.notify(usize::MAX);
+    }
+
+    /// Like [`wait_for`](Self::wait_for), for a task.
+    pub(crate) async fn until<R>(&self, check: impl Fn(&T) -> Option<R>) -> R {
+        until(&self.tasks, || self.get(&check)).await
     }
 
     /// Waits until `check` finds something.

@@ -3,6 +3,7 @@
 mod atomics;
 mod completions;
 mod connecting;
+mod connections;
 mod immediates;
 mod mistakes;
 mod ordering;

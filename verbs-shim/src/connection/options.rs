@@ -1,0 +1,36 @@
+use std::net::SocketAddr;
+
+use crate::{Config, Device, ProtectionDomain, Result, settings};
+
+/// How to make a [`Connection`](crate::blocking::Connection).
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct ConnectionOptions {
+    /// What to ask for on the wire, and how long to wait.
+    pub config: Config,
+    /// Whose memory the connection may use, which also chooses the device. By default each client,
+    /// and each listener, gets a domain of its own on [the default device](Device::for_address).
+    pub domain: Option<ProtectionDomain>,
+    /// The longest message, which is the lesser of the two sides'. Default 64 KiB. Reads and
+    /// Writes may be longer.
+    pub max_message: u32,
+    /// How many messages the peer may send ahead of `recv`, up to 127. Default 16.
+    pub window: u16,
+}
+
+impl Default for ConnectionOptions {
+    fn default() -> Self {
+        Self { config: Config::default(), domain: None, max_message: 64 << 10, window: 16 }
+    }
+}
+
+impl ConnectionOptions {
+    /// The default, changed by the `IWARP_*` variables.
+    pub fn from_env() -> Result<Self> {
+        Ok(Self { config: settings::from_env()?, ..Self::default() })
+    }
+
+    pub(super) fn domain_for(&self, address: SocketAddr) -> Result<ProtectionDomain> {
+        self.domain.clone().map_or_else(|| Device::for_address(address)?.protection_domain(), Ok)
+    }
+}

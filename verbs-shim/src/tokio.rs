@@ -1,0 +1,37 @@
+//! Connections as futures, on any device. Nothing spins: the device's own thread wakes the task.
+
+use ::tokio::net::{ToSocketAddrs, lookup_host};
+
+pub use crate::connection::{Connection, Listener};
+use crate::{ConnectionOptions, Result};
+
+impl Connection {
+    /// Connects to a [`Listener`], with the options that the environment sets.
+    pub async fn connect(address: impl ToSocketAddrs) -> Result<Self> {
+        Self::connect_with(address, &ConnectionOptions::from_env()?).await
+    }
+
+    /// Connects to a [`Listener`].
+    pub async fn connect_with(
+        address: impl ToSocketAddrs,
+        options: &ConnectionOptions,
+    ) -> Result<Self> {
+        let addresses: Vec<_> = lookup_host(address).await?.collect();
+        Self::to_any(addresses.into_iter(), options).await
+    }
+}
+
+impl Listener {
+    /// Listens, with the options that the environment sets. Port 0 lets the system choose.
+    pub async fn bind(address: impl ToSocketAddrs) -> Result<Self> {
+        Self::bind_with(address, &ConnectionOptions::from_env()?).await
+    }
+
+    /// Listens.
+    pub async fn bind_with(
+        address: impl ToSocketAddrs,
+        options: &ConnectionOptions,
+    ) -> Result<Self> {
+        Self::on_any(lookup_host(address).await?, options)
+    }
+}
