@@ -1,4 +1,4 @@
-"""`cargo install` gives one binary that runs RDMA programs after its sources are gone."""
+"""Users can install the command, which then needs no sources, and can depend on the library."""
 
 import fcntl
 import os
@@ -12,7 +12,7 @@ from pathlib import Path
 from harness import Case, Host, expect
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-# Both cases build here, so that they compile the crates of others once.
+# All cases build here, so that they compile the crates of others once.
 TARGET = CHECKOUT / "target" / "install"
 BUILD_TIMEOUT = 600
 PORT = 7174
@@ -22,6 +22,7 @@ ROUNDS = 3
 def cases() -> Iterator[Case]:
     yield Case("git-url", git_url)
     yield Case("packaged-crates", packaged_crates)
+    yield Case("library", library)
 
 
 @contextmanager
@@ -35,19 +36,7 @@ def taking_turns() -> Iterator[None]:
 
 @taking_turns()
 def git_url() -> None:
-    source = copy_checkout()
-    git = ["git", "-C", str(source), "-c", "user.name=test", "-c", "user.email=test@localhost"]
-    for arguments in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Snapshot"]):
-        Host().run(*git, *arguments)
-    # Cargo clones only while it is online, and then needs the registry's index too.
-    clone = Path("clone").resolve()
-    clone.mkdir()
-    (clone / "Cargo.toml").write_text(
-        '[package]\nname = "clone"\nedition = "2024"\n[lib]\npath = "lib.rs"\n[workspace]\n'
-        f'[dependencies]\nabsent = {{ git = "{source.as_uri()}" }}\n'
-    )
-    fetch = cargo("fetch", "--manifest-path", str(clone / "Cargo.toml"), offline=False)
-    Host().run(*fetch, status=None).expect_output("no matching package named `absent`")
+    source = cloned_repository()
     install("--git", source.as_uri(), "--locked", "iwarp-cli")
     remove_and_run(source, cargo_home() / "git")
 
@@ -66,12 +55,57 @@ def packaged_crates() -> None:
         with tarfile.open(archive) as tar:
             tar.extractall(crates)
     folders = {package_name(folder): folder for folder in crates.iterdir()}
+    for name, folder in folders.items():
+        for file in ("README.md", "LICENSE-APACHE", "LICENSE-MIT"):
+            expect((folder / file).is_file(), f"the package {name} lacks {file}")
     # The packaged crates ask the registry for each other, and these stand in for its copies.
     patches = "".join(f'{name}.path = "{folder}"\n' for name, folder in folders.items())
     (crates / ".cargo").mkdir()
     (crates / ".cargo" / "config.toml").write_text(f"[patch.crates-io]\n{patches}")
     install("--path", str(folders["iwarp-cli"]))
     remove_and_run(crates, packages)
+
+
+@taking_turns()
+def library() -> None:
+    source = cloned_repository()
+    project = Path("project").resolve()
+    (project / "src" / "bin").mkdir(parents=True)
+    for example in (source / "verbs-shim" / "examples").glob("echo_*.rs"):
+        shutil.copy(example, project / "src" / "bin")
+    # Only the versions that the workspace uses are sure to have been downloaded.
+    shutil.copy(source / "Cargo.lock", project)
+    (project / "Cargo.toml").write_text(
+        '[package]\nname = "echo"\nedition = "2024"\n[workspace]\n'
+        f'[dependencies]\niwarp = {{ git = "{source.as_uri()}" }}\n'
+    )
+    places = ["--manifest-path", str(project / "Cargo.toml"), "--target-dir", str(TARGET)]
+    Host().run(*cargo("build", *places), timeout=BUILD_TIMEOUT)
+    shutil.rmtree(cargo_home() / "git")
+
+    host = Host()
+    with host.spawn(str(TARGET / "debug" / "echo_server"), f"{host.address}:0") as server:
+        address = server.wait_for_output(r"listening on (\S+)\n")[1]
+        client = host.run(str(TARGET / "debug" / "echo_client"), address, "hello", "world")
+    expect(client.stdout == "hello\nworld\n", f"the client printed {client.stdout!r}")
+
+
+def cloned_repository() -> Path:
+    """A git repository of the checkout, which Cargo can use offline."""
+    source = copy_checkout()
+    git = ["git", "-C", str(source), "-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for arguments in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Snapshot"]):
+        Host().run(*git, *arguments)
+    # Cargo clones only while it is online, and then needs the registry's index too.
+    clone = Path("clone").resolve()
+    clone.mkdir()
+    (clone / "Cargo.toml").write_text(
+        '[package]\nname = "clone"\nedition = "2024"\n[lib]\npath = "lib.rs"\n[workspace]\n'
+        f'[dependencies]\nabsent = {{ git = "{source.as_uri()}" }}\n'
+    )
+    fetch = cargo("fetch", "--manifest-path", str(clone / "Cargo.toml"), offline=False)
+    Host().run(*fetch, status=None).expect_output("no matching package named `absent`")
+    return source
 
 
 def copy_checkout() -> Path:
