@@ -8,7 +8,13 @@ use serde::Serialize;
 
 use crate::output;
 
+const EXAMPLES: &str = "\
+Examples:
+  iwarp devices         List the devices
+  iwarp devices --json  The same, for a script";
+
 #[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Options {
     /// Report as JSON
     #[arg(long)]

@@ -22,7 +22,15 @@ use crate::{options::Wire, output};
 const ALLOW_PRELOAD: &str = "verify_asan_link_order=0";
 const PCAP: &str = "IWARP_PCAP";
 
+const EXAMPLES: &str = "\
+Examples:
+  iwarp run -- ibv_devinfo                    Show the device as RDMA programs see it
+  iwarp run -- rping -s -a 127.0.0.1 -C 3     Serve one client
+  iwarp run -- rping -c -a 127.0.0.1 -C 3 -v  Be that client
+  iwarp run --print-env                       Print the variables, for a service or container";
+
 #[derive(Debug, Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Options {
     /// The program, and its arguments
     #[arg(value_name = "PROGRAM", trailing_var_arg = true, required_unless_present = "print_env")]

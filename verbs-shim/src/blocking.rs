@@ -28,6 +28,8 @@ use crate::{
 };
 
 /// Accepts [`Connection`]s, which all share its [domain](Self::domain).
+///
+/// The [module's example](self) uses one.
 #[derive(Debug)]
 pub struct Listener(connection::Listener);
 
@@ -61,6 +63,8 @@ impl Listener {
 /// A connection whose peer is a `Connection` too, blocking or not. Threads may share it.
 ///
 /// Messages carry credits, so a fast sender waits for a slow receiver on any device.
+///
+/// The [module's example](self) connects two.
 #[derive(Debug)]
 pub struct Connection(connection::Connection);
 

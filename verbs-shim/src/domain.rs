@@ -9,6 +9,16 @@ use crate::{
 ///
 /// The peer of a queue pair can reach every [`Region`] of its domain whose key it knows, so give
 /// peers that distrust each other a domain each.
+///
+/// ```
+/// use iwarp::{Access, Device};
+///
+/// let domain = Device::software().protection_domain()?;
+/// let message = domain.buffer_from(b"hello")?; // For this side's requests.
+/// let table = domain.region(4096, Access::REMOTE_READ)?; // For the peer's.
+/// assert_eq!((message.len(), table.len()), (5, 4096));
+/// # Ok::<(), iwarp::Error>(())
+/// ```
 #[derive(Debug, Clone)]
 pub struct ProtectionDomain(Arc<Inner>);
 

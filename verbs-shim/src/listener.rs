@@ -10,6 +10,24 @@ use iwarp_rnic as rnic;
 use crate::{Config, Device, Error, Events, ReadDepths, Result, backend};
 
 /// A listening port. Dropping it frees the port, and rejects the requests that wait.
+///
+/// It serves [`QueuePair`](crate::QueuePair)s; [`blocking::Listener`](crate::blocking::Listener)
+/// is the simpler one. The [crate's example](crate) accepts a request, and this one rejects it:
+///
+/// ```
+/// # use iwarp::*;
+/// # let (device, config) = (Device::software(), Config::default());
+/// # let queue = device.completion_queue(16)?;
+/// # let client = device.protection_domain()?.queue_pair(&queue, &queue, Capacity::default())?;
+/// let listener = device.listen("127.0.0.1:0".parse()?, &config)?;
+/// client.connect(listener.address(), &config, b"version 1")?;
+///
+/// let mut request = listener.requests().next();
+/// assert_eq!(request.private_data(), b"version 1");
+/// request.reject(b"too old")?;
+/// assert!(client.wait_established().is_err());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct Listener {
     backend: backend::Listener,

@@ -1,4 +1,6 @@
 //! Connections as futures, on any device. Nothing spins: the device's own thread wakes the task.
+//!
+//! [`Connection`] has an example.
 
 use ::tokio::net::{ToSocketAddrs, lookup_host};
 

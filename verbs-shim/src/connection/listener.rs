@@ -4,6 +4,8 @@ use super::{Connection, ConnectionOptions, credit::Terms};
 use crate::{Error, ProtectionDomain, Result};
 
 /// Accepts [`Connection`]s, which all share its [domain](Self::domain).
+///
+/// [`Connection`]'s example uses one.
 #[derive(Debug)]
 pub struct Listener {
     listener: crate::Listener,
