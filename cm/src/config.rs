@@ -51,7 +51,8 @@ pub struct Config {
     /// Ask the peer to send markers. They are always sent to a peer that asks. Default false.
     pub markers: bool,
     /// Send FPDUs of up to 64 KiB, whatever TCP's segment size. That is faster on an MTU of 1500,
-    /// but RFC 5044 §4.5 advises against it, and adapters may refuse them. Default false.
+    /// but breaks RFC 5044 §4.5, by which the MULPDU must follow from the segment size, and
+    /// adapters may refuse them. Default false.
     pub large_frames: bool,
     /// The highest MPA revision to speak. Default 2.
     pub revision: Revision,

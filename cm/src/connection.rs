@@ -41,7 +41,7 @@ pub enum Stage {
     Connecting,
     /// It is up.
     Established,
-    /// This side has disconnected; what was posted before is being finished.
+    /// This side has disconnected; what was posted before is being finished, and nothing later.
     Closing,
     /// It is over. Requests are flushed.
     Closed,
@@ -107,6 +107,9 @@ pub struct Connection<T> {
     written: u64,
     established: bool,
     disconnecting: bool,
+    /// Requests posted since the disconnect, which fail (RFC 5041 §6.2.1). They are kept until the
+    /// end, so that they complete behind the earlier ones.
+    too_late: Vec<Request<T>>,
     redial: bool,
     nudge_due: bool,
     gate_warned: bool,
@@ -129,6 +132,7 @@ impl<T> Connection<T> {
             written: 0,
             established: false,
             disconnecting: false,
+            too_late: Vec::new(),
             redial: false,
             nudge_due: false,
             gate_warned: false,
@@ -233,6 +237,8 @@ impl<T> Connection<T> {
     pub fn post(&mut self, request: Request<T>, host: &mut impl Host<Tag = T>) {
         if matches!(self.phase, Phase::Closed) {
             host.completed(request, Outcome::Flushed);
+        } else if self.disconnecting {
+            self.too_late.push(request);
         } else {
             self.stream.post(request);
         }
@@ -241,7 +247,7 @@ impl<T> Connection<T> {
     /// The requests that have not yet been handed back.
     #[inline]
     pub fn pending(&self) -> usize {
-        self.stream.pending()
+        self.stream.pending() + self.too_late.len()
     }
 
     /// Whether [`transmit`](Self::transmit) has anything to do.
@@ -441,6 +447,7 @@ impl<T> Connection<T> {
         tracing::debug!(%end, "connection ended");
         self.timers = Timers::default();
         self.stream.flush(host);
+        self.too_late.drain(..).for_each(|request| host.completed(request, Outcome::Flushed));
         host.ended(&end, self.established);
         farewell
     }

@@ -510,10 +510,7 @@ impl<T> Stream<T> {
 /// RFC 5040 §5.3; and §8.1.1, by which a peer may not revoke a key that other streams use.
 fn invalidate(stag: Stag, host: &mut impl Host) -> Result<Stag, Cause> {
     let grant = host.lookup(stag).ok_or(Cause::INVALID_STAG)?;
-    if !grant.buffer.associated {
-        return Err(Cause::NOT_ASSOCIATED);
-    }
-    if !grant.invalidable || grant.shared {
+    if !grant.buffer.associated || !grant.invalidable || grant.shared {
         return Err(Cause::CANNOT_INVALIDATE);
     }
     host.invalidate(stag);

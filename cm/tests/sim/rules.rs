@@ -274,6 +274,30 @@ fn disconnect_sends_what_was_posted_then_half_closes_and_still_receives() {
 }
 
 #[test]
+fn a_request_after_a_disconnect_is_flushed_and_does_not_delay_the_half_close() {
+    let mut endpoint = Endpoint::open(&Config::default());
+    endpoint.post(SEND, b"in time");
+    endpoint.connection.disconnect(endpoint.now);
+    endpoint.post(SEND, b"too late");
+    assert_eq!(endpoint.connection.pending(), 2);
+    assert_eq!(endpoint.said(), [send(1, b"in time")]);
+    assert!(endpoint.socket.half_closed);
+    endpoint.hang_up(Hangup::Fin);
+    assert_eq!(endpoint.host.outcomes, [Outcome::Done, Outcome::Flushed]);
+    assert!(matches!(endpoint.end(), End::Closed));
+}
+
+#[test]
+fn rdmaps_reserved_bits_and_an_unused_stag_field_are_ignored() {
+    let mut endpoint = Endpoint::open(&Config::default());
+    endpoint.post_receive(8);
+    endpoint.hear(&untagged(0x4173, [u32::MAX, 0, 1, 0], b"data"));
+    assert_eq!(endpoint.received(), [b"data"]);
+    assert_eq!(endpoint.host.deliveries[0].0.invalidated, None);
+    assert_eq!(endpoint.connection.stage(), Stage::Established);
+}
+
+#[test]
 fn abort_lingers_until_the_peer_closes_but_not_for_ever() {
     let mut endpoint = Endpoint::open(&Config::default());
     endpoint.connection.fail(End::Aborted);

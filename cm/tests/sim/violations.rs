@@ -131,7 +131,7 @@ fn read_responses() {
 
 #[test]
 fn invalidations() {
-    for (stag, code) in [(UNKNOWN, 0), (FOREIGN, 3), (NO_RIGHTS, 9), (SHARED, 9)] {
+    for (stag, code) in [(UNKNOWN, 0), (FOREIGN, 9), (NO_RIGHTS, 9), (SHARED, 9)] {
         refuses(target(), &untagged(0x4144, [stag, 0, 1, 0], b"x"), 0x0100_C000 | code << 16);
     }
 }
@@ -161,6 +161,17 @@ fn a_wrong_crc_places_nothing() {
     endpoint.feed(&bytes);
     assert_eq!(endpoint.said(), [terminate(&hex!("20020000"))]);
     assert_eq!(endpoint.host.regions[&GRANTED].bytes, [0; 16]);
+}
+
+#[test]
+fn nothing_is_delivered_after_a_wrong_crc() {
+    let mut endpoint = target();
+    endpoint.post_receive(16);
+    let mut corrupt = fpdu(&tagged(0xC140, GRANTED, BASE, b"data"));
+    corrupt[17] ^= 1;
+    endpoint.feed(&[fpdu(&send(1, b"before")), corrupt, fpdu(&send(2, b"after"))].concat());
+    assert_eq!(endpoint.said(), [terminate(&hex!("20020000"))]);
+    assert_eq!(endpoint.received(), [b"before"]);
 }
 
 #[test]

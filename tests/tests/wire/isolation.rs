@@ -2,7 +2,7 @@
 
 use std::{thread, time::Instant};
 
-use iwarp::{Access, Cause, Region, RemoteRegion, Stag, Status, Work};
+use iwarp::{Access, Capacity, Cause, Device, Event, Region, RemoteRegion, Stag, Status, Work};
 use iwarp_tests::{
     Endpoint, PATIENCE,
     peer::{Peer, Place, Segment, fpdu},
@@ -274,11 +274,11 @@ fn reads_beyond_ird() {
 
 /// The peer of `intruder` fails to invalidate `remote`, which `owner` can then still read.
 #[track_caller]
-fn assert_survives(owner: &mut Scene, remote: RemoteRegion, intruder: &Endpoint, cause: Cause) {
+fn assert_survives(owner: &mut Scene, remote: RemoteRegion, intruder: &Endpoint) {
     let mut peer = Peer::connected_to(intruder, &config(|it| it.crc = owner.crc));
     post_receive(intruder, 8);
     peer.send(&Segment::invalidate(1, remote.key.0));
-    assert_terminates(intruder, &mut peer, cause);
+    assert_terminates(intruder, &mut peer, Cause::CANNOT_INVALIDATE);
     assert_eq!(intruder.received().status, Status::Flushed);
     owner.send(&Use::Read.segment(remote.key.0, remote.address));
     assert!(owner.peer.message().payload == [BLANK; LEN]);
@@ -288,18 +288,18 @@ fn assert_survives(owner: &mut Scene, remote: RemoteRegion, intruder: &Endpoint,
 fn invalidating_what_is_not_the_peers() {
     for mut it in scenes(Access::all()) {
         let remote = it.region().remote();
-        assert_survives(&mut it, remote, &Endpoint::default(), Cause::NOT_ASSOCIATED);
+        assert_survives(&mut it, remote, &Endpoint::default());
     }
     for mut it in scenes(Access::all()) {
         let (remote, sibling) = (it.region().remote(), sibling(&it.server));
-        assert_survives(&mut it, remote, &sibling, Cause::CANNOT_INVALIDATE);
+        assert_survives(&mut it, remote, &sibling);
     }
     for mut it in scenes(Access::BIND) {
         let (window, sibling) = (it.server.domain.window().unwrap(), sibling(&it.server));
         let (bind, remote) = Work::bind(&window, &it.region().slice(..).unwrap(), OPEN);
         it.server.pair.post(bind).unwrap();
         it.server.sent().check().unwrap();
-        assert_survives(&mut it, remote, &sibling, Cause::NOT_ASSOCIATED);
+        assert_survives(&mut it, remote, &sibling);
     }
     for mut it in scenes(OPEN) {
         post_receive(&it.server, 8);
@@ -355,6 +355,24 @@ fn deregistration_in_the_middle_of_a_read() {
         assert!(rest.len() < (usize::from(IRD) - 1) * LONG, "the Reads were already answered");
         assert!(!disconnected(&it.server).is_orderly());
     }
+}
+
+#[test]
+fn an_overflow_spares_the_streams_of_other_completion_queues() {
+    let mut it = Scene::new(LEN, OPEN, true, false);
+    let mut cramped = sibling(&it.server);
+    cramped.sends = Device::software().completion_queue(1).unwrap();
+    cramped.pair =
+        cramped.domain.queue_pair(&cramped.sends, &cramped.receives, Capacity::default()).unwrap();
+    let _peer = Peer::connected_to(&cramped, &config(|_| {}));
+    (0..2).for_each(|_| cramped.pair.post(Work::send(b"more")).unwrap());
+    assert!(matches!(cramped.sends.events().next_timeout(PATIENCE), Some(Event::Overflow)));
+    assert!(!disconnected(&cramped).is_orderly());
+
+    let response = it.await_response();
+    it.send(&response);
+    it.server.sent().check().unwrap();
+    it.memory.assert_holds(INK);
 }
 
 #[test]
