@@ -5,7 +5,7 @@ use crate::{crc::Crc, marker};
 pub(crate) const LENGTH_FIELD: usize = 2;
 
 /// The least that a sender may limit its ULPDUs to (RFC 5044 §3).
-pub const MIN_MULPDU: usize = 128;
+const MIN_MULPDU: usize = 128;
 /// The longest ULPDU that a sender may use (RFC 5044 §3).
 pub const MAX_MULPDU: usize = 64768;
 /// The longest FPDU that a peer can describe, markers included.

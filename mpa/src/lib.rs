@@ -32,6 +32,6 @@ mod startup;
 pub use deframer::{Deframed, Deframer, UncheckedFpdu, VerifiedFpdu};
 pub use enhanced::{Depth, Enhanced, Rtr, RtrSet};
 pub use error::Error;
-pub use fpdu::{Framing, MAX_FPDU, MAX_MULPDU, MIN_MULPDU};
+pub use fpdu::{Framing, MAX_FPDU, MAX_MULPDU};
 pub use framer::{FpduWriter, Framer, Gate};
 pub use startup::{Kind, MAX_PRIVATE_DATA, Parsed, Revision, Startup};

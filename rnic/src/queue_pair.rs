@@ -6,6 +6,7 @@ mod driver;
 mod host;
 mod input;
 mod link;
+mod posting;
 mod queues;
 
 use std::{
@@ -18,17 +19,17 @@ use std::{
     time::Instant,
 };
 
-use iwarp_rdmap::Request;
 use rustix::event::epoll::EventFlags;
 
+pub use self::posting::Posting;
 use self::{
     driver::Driver,
     link::Origin,
-    queues::{Posted, Queues, Solitude},
+    queues::{Queues, Solitude},
 };
 use crate::{
-    Access, Addresses, Agreement, CompletionQueue, Config, Domain, End, Error, Incoming, Operation,
-    Port, Refused, Role, Sge, SharedReceiveQueue, Stage, Work,
+    Access, Addresses, Agreement, CompletionQueue, Config, Domain, End, Error, Incoming, Port,
+    Role, SharedReceiveQueue, Stage,
     capture::{CaptureFile, Tap},
     engine::{Source, Token},
     incoming::DECIDED,
@@ -223,7 +224,7 @@ impl<T: Send + 'static> QueuePair<T> {
     /// Opens a batch of posts, which leave together when it is dropped.
     #[inline]
     pub fn posting(&self) -> Posting<'_, T> {
-        Posting { driver: self.0.lock(), sent: false, received: false, is_tentative: false }
+        Posting::new(self.0.lock())
     }
 
     /// How far the connection has come.
@@ -274,90 +275,6 @@ impl<T: Send + 'static> Drop for QueuePair<T> {
 impl<T: Send + 'static> fmt::Debug for QueuePair<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("QueuePair").finish_non_exhaustive()
-    }
-}
-
-/// A batch of posts. It holds the queue pair's lock.
-pub struct Posting<'a, T: Send + 'static> {
-    driver: MutexGuard<'a, Driver<T>>,
-    sent: bool,
-    received: bool,
-    is_tentative: bool,
-}
-
-impl<T: Send + 'static> Posting<'_, T> {
-    /// Checks a request, and adds it to the send queue.
-    #[inline]
-    pub fn send(&mut self, work: Work<'_, T>) -> Result<(), Refused<T>> {
-        let Driver { connection, queues, .. } = &mut *self.driver;
-        let request = queues.prepare(work, connection.pending())?;
-        if self.is_tentative {
-            queues.tentative.push(request);
-        } else {
-            self.enqueue(request);
-        }
-        Ok(())
-    }
-
-    /// Adds the requests that `post` [sends](Self::send) only if it succeeds. Otherwise they are
-    /// dropped, without completions.
-    pub fn all_or_nothing<E>(
-        mut self,
-        post: impl FnOnce(&mut Self) -> Result<(), E>,
-    ) -> Result<(), E> {
-        self.is_tentative = true;
-        post(&mut self)?;
-        let mut requests = std::mem::take(&mut self.driver.queues.tentative);
-        requests.drain(..).for_each(|request| self.enqueue(request));
-        self.driver.queues.tentative = requests;
-        Ok(())
-    }
-
-    #[inline]
-    fn enqueue(&mut self, request: Request<Posted<T>>) {
-        let Driver { connection, queues, burst, .. } = &mut *self.driver;
-        burst.add(if matches!(request.operation, Operation::Read(_)) { 0 } else { request.len });
-        connection.post(request, queues);
-        if connection.stage() == Stage::Closed {
-            queues.end_solitude();
-        }
-        self.sent = true;
-    }
-
-    /// Checks a receive, and adds it to the receive queue.
-    #[inline]
-    pub fn receive(&mut self, sges: &[Sge], tag: T) -> Result<(), Refused<T>> {
-        let Driver { connection, queues, .. } = &mut *self.driver;
-        queues.post_receive(sges, tag)?;
-        if connection.stage() == Stage::Closed && !matches!(queues.solitude, Solitude::Begun(_)) {
-            queues.flush_receives();
-        }
-        self.received = true;
-        Ok(())
-    }
-
-    /// How many more requests the send queue has room for.
-    pub fn room(&mut self) -> usize {
-        let Driver { connection, queues, .. } = &mut *self.driver;
-        queues.send_room(connection.pending())
-    }
-}
-
-impl<T: Send + 'static> Drop for Posting<'_, T> {
-    #[inline]
-    fn drop(&mut self) {
-        self.driver.queues.tentative.clear();
-        if self.received && self.driver.connection.awaits_receive() {
-            self.driver.deliver_held();
-        } else if self.sent {
-            self.driver.send_or_hold();
-        }
-    }
-}
-
-impl<T: Send + 'static> fmt::Debug for Posting<'_, T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Posting").finish_non_exhaustive()
     }
 }
 

@@ -17,6 +17,7 @@ const LAST_CALL: Duration = Duration::from_millis(250);
 
 /// How much of its input a connection has used.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Consumed {
     /// The bytes used. The driver keeps the rest, and offers it again with what follows.
     pub len: usize,
