@@ -96,6 +96,10 @@ fn expect_within_mss(peer: &mut Peer, expected: &Segment) {
     let mut payload = Vec::new();
     loop {
         let segment = peer.segment();
+        // An initiator repeats its empty Write if this peer is slow to speak.
+        if payload.is_empty() && segment == Segment::rtr(Rtr::Write) {
+            continue;
+        }
         assert!(fpdu(&segment.encode()).len() <= MSS as usize);
         assert_eq!(segment.opcode, expected.opcode);
         assert!(!payload.is_empty() || segment.place == expected.place, "{:?}", segment.place);

@@ -54,7 +54,8 @@ pub fn affordable(wanted: u64, each: u64) -> usize {
         let warning = format!("`ulimit -Hn` is below {needed}: trying {count}, not {wanted}");
         assert!(!env::var("CI").is_ok_and(|it| it == "true"), "{warning}");
         // The harness would swallow `eprintln!`.
-        writeln!(io::stderr(), "WARNING: {warning}").unwrap();
+        let mut stderr = io::stderr();
+        writeln!(stderr, "WARNING: {warning}").unwrap();
     }
     count as usize
 }
