@@ -46,8 +46,9 @@ def packaged_crates() -> None:
     source = copy_checkout()
     manifest = str(source / "Cargo.toml")
     packages = Path("packages").resolve()
-    package = ["package", "--workspace", "--no-verify", "--target-dir", str(packages)]
-    Host().run(*cargo(*package, "--manifest-path", manifest), timeout=BUILD_TIMEOUT)
+    package = ["package", "--workspace", "--exclude", "iwarp-tests", "--no-verify"]
+    places = ["--manifest-path", manifest, "--target-dir", str(packages)]
+    Host().run(*cargo(*package, *places), timeout=BUILD_TIMEOUT)
     shutil.rmtree(source)
 
     crates = Path("crates").resolve()
