@@ -14,7 +14,7 @@ from pathlib import Path
 from harness.guest import SIW_LAB
 from harness.product import BINARY_VARIABLE, RELEASE_BINARY
 
-from .groups import GROUPS, Results
+from .groups import GROUPS, GUEST_GROUPS, Results
 from .plot import plot
 from .table import table
 from .targets import rows
@@ -68,7 +68,7 @@ def measure(groups: Sequence[str], rounds: int, binary: Path) -> Iterator[Result
             "XDG_CACHE_HOME": directory,
         }
         for group in groups:
-            enter = [SIW_LAB, "run", "--"] if group == "siw" else ["unshare", "--net"]
+            enter = [SIW_LAB, "run", "--"] if group in GUEST_GROUPS else ["unshare", "--net"]
             output = Path(directory, f"{group}.json")
             worker = [sys.executable, "-m", "benchmark.groups", group, str(rounds), str(example)]
             run_worker([*enter, *worker, str(output)], directory, environment)
@@ -81,12 +81,12 @@ def measure(groups: Sequence[str], rounds: int, binary: Path) -> Iterator[Result
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        description="Measures iwarp beside bare TCP, UCX, libfabric and siw, and prints a table.",
+        description="Measures iwarp beside bare TCP, UCX, libfabric, siw and Soft-RoCE, and prints a table.",
         epilog="The exit status is 1 if a trial failed, but not if a target was missed.",
     )
     add = parser.add_argument
     add("groups", nargs="*", metavar="GROUP", help=f"{', '.join(GROUPS)} (default: all)")
-    add("--rounds", type=int, default=5, metavar="N", help="default: 5, of which siw does 3")
+    add("--rounds", type=int, default=5, metavar="N", help="default: 5, of which the guest does 3")
     add("--binary", type=Path, default=RELEASE_BINARY, help="iwarp, beside examples/scale")
     add("--json", type=Path, metavar="FILE", help="save each round's figures")
     add("--plot", type=Path, metavar="FILE.svg", help="draw the ratios")

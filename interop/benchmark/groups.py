@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import os
+import re
 import signal
 import sys
 from collections.abc import Callable, Iterator
@@ -21,7 +23,8 @@ Results = dict[str, list[Round]]
 Cases = Iterator[tuple[str, Callable[[], Round]]]
 Peer = Callable[[Pair, Load], Figures]
 
-GROUPS = ("latency", "bandwidth", "veth", "siw", "scale")
+GROUPS = ("latency", "bandwidth", "veth", "siw", "rxe", "scale")
+GUEST_GROUPS = ("siw", "rxe")
 OPERATIONS = ("write", "read", "send")
 KIB, MIB = 1 << 10, 1 << 20
 # An emulated trial takes seconds to start.
@@ -69,21 +72,43 @@ def rate() -> Cases:
     yield "rate", partial(compare, (Host(), Host()), Load("write", "bandwidth", 64, 600_000))
 
 
-def in_guest(load: Load) -> Round:
+class RoceGuest(Guest):
+    """RoCE's listeners are no TCP sockets."""
+
+    def _listening_ports(self) -> set[int]:
+        table = self.run("rdma", "resource", "show", "cm_id").stdout
+        return {int(port) for port in re.findall(r"state LISTEN .*?src-addr \S+:(\d+)", table)}
+
+
+def in_guest(driver: str, load: Load) -> Round:
     def trial(name: str) -> Round:
-        pair = Pair(Guest(), Guest(), next(_ports))
-        return {name: programs.perftest(pair, load, on_siw=name == "siw")}
+        pair = Pair(RoceGuest() if name == "rxe" else Guest(), Guest(), next(_ports))
+        return {name: programs.perftest(pair, load, on_driver=name == driver)}
 
     # Only a second try helps a client that has outrun its server's second listen.
-    siw, ours = (partial(trial, name) for name in ("siw", "perftest"))
-    return (attempt(siw) or attempt(siw)) | (attempt(ours) or attempt(ours))
+    theirs, ours = (partial(trial, name) for name in (driver, "perftest"))
+    return (attempt(theirs) or attempt(theirs)) | (attempt(ours) or attempt(ours))
 
 
-def siw() -> Cases:
+def replace_siw_with_rxe() -> None:
+    cache = os.environ.get("SIW_LAB_CACHE", "/var/cache/siw-lab")
+    modules = ("udp_tunnel", "ip6_udp_tunnel", "crc32_generic", "rdma_rxe")
+    steps = [
+        *(f"insmod {cache}/{module}.ko" for module in modules),
+        "rdma link delete siw0",
+        "rdma link add rxe0 type rxe netdev eth0",
+        "echo driver rxe >/etc/libibverbs.d/siw.driver",
+    ]
+    Guest().run("sh", "-ec", "; ".join(steps))
+
+
+def kernel_driver(driver: str) -> Cases:
+    if driver == "rxe":
+        replace_siw_with_rxe()
     for operation in OPERATIONS:
         for measure, size, iterations in (("latency", 64, 1000), ("bandwidth", MIB, 100)):
             load = Load(operation, measure, size, iterations, crc=False)
-            yield f"{operation}-{measure}", partial(in_guest, load)
+            yield f"{operation}-{measure}", partial(in_guest, driver, load)
 
 
 def scale(example: str) -> Cases:
@@ -107,8 +132,8 @@ def measure(group: str, rounds: int, example: str) -> Results:
             cases = [*bandwidth((Host(), Host())), *rate()]
         elif group == "veth":
             cases = [*bandwidth(stack.enter_context(linked_hosts()))]
-        elif group == "siw":
-            cases, rounds = [*siw()], min(rounds, MOST_GUEST_ROUNDS)
+        elif group in GUEST_GROUPS:
+            cases, rounds = [*kernel_driver(group)], min(rounds, MOST_GUEST_ROUNDS)
         else:
             cases = [*scale(example)]
         results: Results = {}

@@ -50,25 +50,25 @@ def tcp_and_api(pair: Pair, load: Load) -> tuple[Figures, Figures]:
     )
 
 
-def perftest(pair: Pair, load: Load, on_siw: bool = False) -> Figures:
+def perftest(pair: Pair, load: Load, on_driver: bool = False) -> Figures:
     if (load.operation, load.measure) == ("write", "latency") and not isinstance(pair.client, Guest):
         # ib_write_lat spins on memory. If that starves the library's thread, each round trip takes
         # a time slice, and a whole trial would never end: report a short one instead.
-        probe = _perftest(pair, replace(load, iterations=200), on_siw)
+        probe = _perftest(pair, replace(load, iterations=200), on_driver)
         if probe["median_us"] > STALLED_US:
             return probe
         pair = replace(pair, port=pair.port + 1)
-    return _perftest(pair, load, on_siw)
+    return _perftest(pair, load, on_driver)
 
 
-def _perftest(pair: Pair, load: Load, on_siw: bool) -> Figures:
+def _perftest(pair: Pair, load: Load, on_driver: bool) -> Figures:
     is_latency = load.measure == "latency"
     program = f"ib_{load.operation}_{'lat' if is_latency else 'bw'}"
     # -N: finding the peak bandwidth takes time quadratic in the iterations.
     flags = ["-R", "-s", str(load.size), "-n", str(load.iterations), *([] if is_latency else ["-N"])]
     in_guest = isinstance(pair.client, Guest)
     folder = ["--lib-dir=/run/iwarp"] if in_guest else []
-    launcher = [] if on_siw else iwarp("run", load.crc_option, *folder, "--")
+    launcher = [] if on_driver else iwarp("run", load.crc_option, *folder, "--")
     server, client = ([*launcher, *argv] for argv in command_lines(pair, program, *flags))
     # The guest has no nftables.
     with nullcontext() if in_guest else patient_client(pair):

@@ -3,12 +3,13 @@
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 from statistics import median
 
 from .groups import OPERATIONS, Results
 
 OURS = {"api": "Rust API", "perftest": "perftest"}
-PEERS = {"tcp": "bare TCP", "ucx": "UCX", "libfabric": "libfabric", "siw": "siw", "one": "one alone"}
+PEERS = {"tcp": "bare TCP", "ucx": "UCX", "libfabric": "libfabric", "siw": "siw", "rxe": "Soft-RoCE", "one": "one alone"}
 RELATIONS = {"≤": operator.le, "<": operator.lt, "≥": operator.ge}
 BANDWIDTH = "bytes_per_second"
 
@@ -75,7 +76,8 @@ def targets() -> Iterator[Target]:
     yield from _bandwidth("bandwidth", "")
     yield Target("64 B Write rate", "bandwidth/rate", BANDWIDTH, "tcp", "≥", 8)
     yield from _bandwidth("veth", "veth: ")
-    yield from _siw()
+    yield from _guest("siw", "<", 1)
+    yield from _guest("rxe")
     yield from _scale()
 
 
@@ -101,13 +103,13 @@ def _bandwidth(group: str, prefix: str) -> Iterator[Target]:
     yield Target(f"{prefix}1 MiB Read", f"{group}/read-crc-on", BANDWIDTH, "ucx", "≥", 4)
 
 
-def _siw() -> Iterator[Target]:
+def _guest(driver: str, *target: Any) -> Iterator[Target]:
     for operation in OPERATIONS:
-        title, case = f"guest: 64 B {operation.title()} latency", f"siw/{operation}-latency"
-        yield Target(title, case, "median_us", "siw", "<", 1, ("perftest",))
+        title, case = f"guest: 64 B {operation.title()} latency", f"{driver}/{operation}-latency"
+        yield Target(title, case, "median_us", driver, *target, programs=("perftest",))
     for operation in OPERATIONS:
-        title, case = f"guest: 1 MiB {operation.title()}", f"siw/{operation}-bandwidth"
-        yield Target(title, case, BANDWIDTH, "siw", programs=("perftest",))
+        title, case = f"guest: 1 MiB {operation.title()}", f"{driver}/{operation}-bandwidth"
+        yield Target(title, case, BANDWIDTH, driver, programs=("perftest",))
 
 
 def _scale() -> Iterator[Target]:
