@@ -31,6 +31,9 @@ def taking_turns() -> Iterator[None]:
     TARGET.mkdir(parents=True, exist_ok=True)
     with (TARGET / "turn").open("w") as turn:
         fcntl.flock(turn, fcntl.LOCK_EX)
+        # Cargo takes a clone or an unpacked crate to be unchanged, and would reuse older code.
+        for fingerprint in list(TARGET.glob("**/.fingerprint/iwarp*")):
+            shutil.rmtree(fingerprint)
         yield
 
 
