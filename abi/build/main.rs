@@ -34,13 +34,22 @@ fn main() {
     if env::var_os(INNER).is_some() {
         println!("cargo::rustc-cfg=shared_library");
         embed(&out, &[]);
-    } else if cfg!(clippy) || !is_supported() {
+    } else if cfg!(clippy) || is_being_packaged() || !is_supported() {
         // Clippy's results are kept apart from those of real builds, and are never linked.
         embed(&out, &[]);
     } else {
         let archive = build_archive(&out);
         embed(&out, &link(&out, &table, &archive));
     }
+}
+
+/// `cargo package` verifies a crate against siblings that are not published yet, and that an inner
+/// run of Cargo therefore cannot find.
+fn is_being_packaged() -> bool {
+    let folder = PathBuf::from(variable("CARGO_MANIFEST_DIR"));
+    let has_archives =
+        |parent: &Path| parent.ends_with("package") && parent.join("tmp-crate").is_dir();
+    folder.join("Cargo.toml.orig").exists() && folder.parent().is_some_and(has_archives)
 }
 
 /// The targets for which `src/exports.rs` has a jump instruction, and whose loader knows versions.
