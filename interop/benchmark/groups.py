@@ -105,8 +105,10 @@ def replace_siw_with_rxe() -> None:
 def kernel_driver(driver: str) -> Cases:
     if driver == "rxe":
         replace_siw_with_rxe()
+    # Soft-RoCE would take too long over more.
+    megabytes = 10 if driver == "rxe" else 100
     for operation in OPERATIONS:
-        for measure, size, iterations in (("latency", 64, 1000), ("bandwidth", MIB, 100)):
+        for measure, size, iterations in (("latency", 64, 1000), ("bandwidth", MIB, megabytes)):
             load = Load(operation, measure, size, iterations, crc=False)
             yield f"{operation}-{measure}", partial(in_guest, driver, load)
 
