@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 
 from harness import GUEST_IP, Case, Guest, Host, Siw, expect, iwarp
@@ -13,6 +14,7 @@ CHECKOUT = Path(__file__).resolve().parents[2]
 
 def cases() -> Iterator[Case]:
     yield Case("siw-default/tests", api_tests, Siw.DEFAULT)
+    yield Case("siw-default/busy-ports", busy_ports, Siw.DEFAULT)
     yield Case("siw-default/commands", commands, Siw.DEFAULT)
 
 
@@ -34,6 +36,21 @@ def api_tests() -> str:
     passed = re.search(r"test result: ok\. (\d+) passed; 0 failed; 0 ignored", output)
     expect(passed and int(passed[1]) > 0, "no test ran")
     return f"{passed and passed[1]} tests"
+
+
+def busy_ports() -> None:
+    """rdma_cm picks ports blindly. Here TCP holds one in four."""
+    guest, ports = Guest(), "/proc/sys/net/ipv4/ip_local_port_range"
+    taken = range(20000, 20024, 4)
+    with ExitStack() as cleanup:
+        for port in taken:
+            holder = guest.spawn("socat", f"TCP-LISTEN:{port}", "-")
+            guest.wait_for_listener(cleanup.enter_context(holder), port)
+        before = guest.run("cat", ports).stdout.strip()
+        cleanup.callback(guest.run, "sh", "-c", f"echo '{before}' >{ports}")
+        guest.run("sh", "-c", f"echo {taken.start} {taken.stop - 1} >{ports}")
+        for _ in range(4):
+            guest.run(*iwarp("ping", "--device", "siw0", "--count", "1"))
 
 
 def commands() -> None:

@@ -15,3 +15,6 @@ pub(crate) use device::{Device, devices};
 pub(crate) use ffi::Pd;
 pub(crate) use listener::{Incoming, Listener};
 pub(crate) use queue_pair::{Members, Posting, QueuePair};
+
+/// rdma_cm chooses a port without knowing which ones TCP has in use, so it may have to choose again.
+const PORT_RETRIES: u8 = 8;

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    Device,
+    Device, PORT_RETRIES,
     ffi::{CmEvent, CmId},
     pump::{Handler, Happening, Pump, Subscription},
 };
@@ -45,8 +45,7 @@ impl Listener {
             let subscription = pump.subscribe(id.key(), handler.clone());
             id.listen(config.backlog).map(|()| (subscription, id))
         };
-        // rdma_cm chooses a port without knowing which ones TCP has in use.
-        let retries = if address.port() == 0 { 8 } else { 0 };
+        let retries = if address.port() == 0 { PORT_RETRIES } else { 0 };
         let (subscription, id) =
             (0..retries).fold(listen(), |tried, _| tried.or_else(|_| listen()))?;
         let address = id.local().unwrap_or(address);

@@ -16,7 +16,7 @@ use crate::{
     Status, Wait,
     lifecycle::Lifecycle,
     rdma_core::{
-        Device, Incoming, Pd,
+        Device, Incoming, PORT_RETRIES, Pd,
         ffi::{CmEvent, CmId, Cq, Key},
         pump::{Handler, Happening, Pump, Subscription},
     },
@@ -75,9 +75,14 @@ pub(super) struct Connection {
     /// An initiator's own private data until it is sent, then the peer's.
     private_data: Vec<u8>,
     nudges: Vec<Instant>,
+    redials: u8,
     /// When to stop waiting, and with what result.
     deadline: Option<(Instant, End)>,
     failure: Option<End>,
+}
+
+fn is_port_taken(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::AddrInUse | io::ErrorKind::AddrNotAvailable)
 }
 
 impl Connection {
@@ -102,6 +107,7 @@ impl Connection {
             gate: Gate::Shut,
             private_data: Vec::new(),
             nudges: Vec::new(),
+            redials: PORT_RETRIES,
             deadline: None,
             failure: None,
         }
@@ -165,6 +171,16 @@ impl Connection {
         self.link.insert(Link { subscriptions, id, pump, is_closing: false })
     }
 
+    /// Starts again from another port.
+    fn redial(&mut self) -> io::Result<()> {
+        let (Some(pump), Some(peer)) = (self.link.take().map(|link| link.pump), self.peer) else {
+            return Ok(());
+        };
+        self.requests.take_back_receives();
+        let (id, timeout) = (pump.channel.create_id()?, self.config.timeouts.handshake);
+        self.begin(pump, id, peer).id.resolve_address(peer, timeout)
+    }
+
     fn opens_with_send(&self) -> bool {
         self.config.rtr == Rtr::Send.into()
     }
@@ -209,7 +225,13 @@ impl Connection {
             RDMA_CM_EVENT_ADDR_RESOLVED => id.resolve_route(self.config.timeouts.handshake)?,
             RDMA_CM_EVENT_ROUTE_RESOLVED => {
                 let own = std::mem::take(&mut self.private_data);
-                self.start(&own)?;
+                match self.start(&own) {
+                    Err(error) if is_port_taken(&error) && self.redials > 0 => {
+                        (self.private_data, self.redials) = (own, self.redials - 1);
+                        self.redial()?;
+                    }
+                    started => started?,
+                }
             }
             RDMA_CM_EVENT_ESTABLISHED => self.on_established(event),
             RDMA_CM_EVENT_DISCONNECTED if self.gate == Gate::Shut => {

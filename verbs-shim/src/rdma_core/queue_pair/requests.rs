@@ -277,6 +277,11 @@ impl Requests {
         })
     }
 
+    /// The queue pair that had them, and completed none, is gone.
+    pub(super) fn take_back_receives(&mut self) {
+        self.receives.submitted = 0;
+    }
+
     /// Whether the device has reported on all that it was given.
     pub(super) fn is_drained(&self) -> bool {
         let is_reported =
