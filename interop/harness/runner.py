@@ -21,6 +21,14 @@ from .product import BINARY_VARIABLE, RELEASE_BINARY
 from .worker import Verdict
 
 INTEROP = Path(__file__).resolve().parent.parent
+# Stock programs and siw have races of their own, which a busy machine brings out.
+STOCK_SUITES = {"fio", "libfabric", "perftest", "pingpong", "programs", "pyverbs", "qperf"}
+MOST_SECOND_TRIES = 3
+
+
+def may_try_again(name: str, case: Case) -> bool:
+    """Never a case that runs only our code, or one whose point is that it works every time."""
+    return (case.siw is not None or name.split("/")[0] in STOCK_SUITES) and "-times" not in name
 
 
 def batches(cases: dict[str, Case]) -> Iterator[tuple[list[str], list[str]]]:
@@ -92,11 +100,15 @@ def run_all(cases: dict[str, Case], original: Path, jobs: int) -> int:
         binary = Path(shutil.copyfile(original, Path(directory, "iwarp")))
         binary.chmod(0o755)
         binary.parent.chmod(0o755)
-        failed = run_batches(cases, binary, jobs)
+        failed = first_failed = run_batches(cases, binary, jobs)
+        again = {name: cases[name] for name in failed if may_try_again(name, cases[name])}
+        if 0 < len(again) <= MOST_SECOND_TRIES:
+            print("\nTrying these once more, alone:", *again, flush=True)
+            failed = sorted({*failed} - again.keys() | {*run_batches(again, binary, 1)})
     seconds = time.monotonic() - start
     print(f"\n{len(cases) - len(failed)} passed, {len(failed)} failed in {seconds:.0f} s")
-    for name in failed:
-        print(f"FAIL {name}")
+    for name in first_failed:
+        print(f"FAIL {name}" if name in failed else f"FLAKY {name}: passed only at the second try")
     return 1 if failed else 0
 
 

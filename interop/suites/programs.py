@@ -11,7 +11,9 @@ VARIANTS = {
     "plain": ([], perftest.PROGRAMS),
     "all-sizes": (["-a"], perftest.PROGRAMS),
     "bidirectional": (["-b"], BANDWIDTH),
-    "events": (["-e"], [program for program in perftest.PROGRAMS if "_write_" not in program]),
+    # ib_send_bw sleeps for good if its sends all finish before the server's first credit, which
+    # raises no event. Large messages give the server time.
+    "events": (["-e", "-s", "1048576"], [program for program in perftest.PROGRAMS if "_write_" not in program]),
     "4-qps": (["-q", "4"], BANDWIDTH),
 }
 CMTIME_STEPS = ("create id", "resolve addr", "resolve route", "create qp", "connect", "disconnect")
