@@ -1,5 +1,6 @@
 """perftest's programs, checked by the tables that they print."""
 
+import math
 import re
 
 from .case import expect
@@ -9,7 +10,9 @@ from .process import Process
 PROGRAMS = [f"ib_{verb}_{kind}" for verb in ("send", "write", "read") for kind in ("lat", "bw")]
 ALL_SIZES = [2**power for power in range(1, 24)]
 # A row starts with the message size, the iterations and two measurements.
-ROW = re.compile(r"^ *(\d+)\s+(\d+)\s+[\d.]+\s+([\d.]+)\s", re.MULTILINE)
+ROW = re.compile(r"^ *(\d+)\s+(\d+)\s+(?:[\d.]+|inf)\s+([\d.]+|inf)\s", re.MULTILINE)
+# On a busy machine perftest can fail to time the CPU's clock. Its figures are then 0 or infinite.
+UNCALIBRATED = "Correlation coefficient"
 
 
 def command_lines(pair: Pair, program: str, *flags: str) -> tuple[list[str], list[str]]:
@@ -49,4 +52,5 @@ def _expect_rows(process: Process, sizes: list[int], iterations: int) -> None:
     wanted = [(size, iterations) for size in sizes]
     expect(found == wanted, f"results for (size, iterations) {found}, not {wanted}")
     # Bandwidth at small sizes can round to 0.00.
-    expect(float(rows[-1][2]) > 0, f"a measurement of 0: {process.name}")
+    is_measured = 0 < float(rows[-1][2]) < math.inf
+    expect(is_measured or UNCALIBRATED in process.output, f"no measurement: {process.name}")
