@@ -34,7 +34,7 @@ fn main() {
     if env::var_os(INNER).is_some() {
         println!("cargo::rustc-cfg=shared_library");
         embed(&out, &[]);
-    } else if cfg!(clippy) || is_being_packaged() || !is_supported() {
+    } else if cfg!(clippy) || is_being_packaged(&out) || !is_supported() {
         // Clippy's results are kept apart from those of real builds, and are never linked.
         embed(&out, &[]);
     } else {
@@ -45,11 +45,10 @@ fn main() {
 
 /// `cargo package` verifies a crate against siblings that are not published yet, and that an inner
 /// run of Cargo therefore cannot find.
-fn is_being_packaged() -> bool {
-    let folder = PathBuf::from(variable("CARGO_MANIFEST_DIR"));
-    let has_archives =
-        |parent: &Path| parent.ends_with("package") && parent.join("tmp-crate").is_dir();
-    folder.join("Cargo.toml.orig").exists() && folder.parent().is_some_and(has_archives)
+fn is_being_packaged(out: &Path) -> bool {
+    let is_unpacked = Path::new(&variable("CARGO_MANIFEST_DIR")).join("Cargo.toml.orig").exists();
+    let archive = concat!("package/tmp-registry/iwarp-abi-", env!("CARGO_PKG_VERSION"), ".crate");
+    is_unpacked && out.ancestors().any(|target_dir| target_dir.join(archive).exists())
 }
 
 /// The targets for which `src/exports.rs` has a jump instruction, and whose loader knows versions.
