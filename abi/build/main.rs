@@ -48,7 +48,8 @@ fn main() {
 fn is_being_packaged(out: &Path) -> bool {
     let is_unpacked = Path::new(&variable("CARGO_MANIFEST_DIR")).join("Cargo.toml.orig").exists();
     let archive = concat!("package/tmp-registry/iwarp-abi-", env!("CARGO_PKG_VERSION"), ".crate");
-    is_unpacked && out.ancestors().any(|target_dir| target_dir.join(archive).exists())
+    is_unpacked
+        && out.ancestors().nth(4).is_some_and(|target_dir| target_dir.join(archive).exists())
 }
 
 /// The targets for which `src/exports.rs` has a jump instruction, and whose loader knows versions.
