@@ -14,10 +14,8 @@ use super::{Details, Id, Stage, default_pd};
 use crate::{
     call::{Errno, INVALID, Result, array, in_out, invalid, minus_one, output},
     object::lock,
-    verbs::{PORT, Qp},
+    verbs::{DEEPEST, PORT, Qp},
 };
-
-const DEEPEST: ReadDepths = ReadDepths { ird: limits::READ_DEPTH, ord: limits::READ_DEPTH };
 
 /// The depths that answer a peer's. Revision 1 states none, and 0 would stop programs that copy
 /// them from the request.

@@ -13,12 +13,12 @@ use std::{
     time::Duration,
 };
 
-use iwarp_rnic::{Access, Alarm, Config, End, Incoming, ReadDepths, Wait, limits};
+use iwarp_rnic::{Access, Alarm, Config, End, Incoming, Stage, Wait};
 use iwarp_sys::*;
 
 use self::hello::{Hello, Psn};
 use super::{
-    Qp, host_address,
+    DEEPEST, Qp, host_address,
     numbers::{self, Group},
 };
 use crate::{
@@ -167,21 +167,22 @@ impl Qp {
 
     /// A peer may take as long as it likes, unless requests are waiting for it.
     fn watch_for_silence(self: &Arc<Self>, rendezvous: &Rendezvous) -> io::Result<Alarm> {
-        let check = |qp: &Arc<Self>, rendezvous: &mut Rendezvous| {
-            if !matches!(qp.pair.stage(), iwarp_rnic::Stage::Idle | iwarp_rnic::Stage::Connecting) {
-                return;
+        let check = self.later(rendezvous, Self::check_silence);
+        Alarm::after(self.context.config.timeouts.dead_peer, check)
+    }
+
+    fn check_silence(self: &Arc<Self>, rendezvous: &mut Rendezvous) {
+        if !matches!(self.pair.stage(), Stage::Idle | Stage::Connecting) {
+            return;
+        }
+        let again = self.watch_for_silence(rendezvous).ok().filter(|_| !self.pair.has_sends());
+        match (again, &mut rendezvous.named) {
+            (Some(again), Some(named)) => named.alarms[1] = Some(again),
+            _ => {
+                rendezvous.named = None;
+                self.fail(End::TimedOut(Wait::Reply));
             }
-            let again = qp.watch_for_silence(rendezvous).ok().filter(|_| !qp.pair.has_sends());
-            match (again, &mut rendezvous.named) {
-                (Some(again), Some(named)) => named.alarms[1] = Some(again),
-                _ => {
-                    rendezvous.named = None;
-                    qp.fail(End::TimedOut(Wait::Reply));
-                }
-            }
-        };
-        let check: fn(&Arc<Self>, &mut Rendezvous) = check;
-        Alarm::after(self.context.config.timeouts.dead_peer, self.later(rendezvous, check))
+        }
     }
 
     fn start(self: &Arc<Self>, rendezvous: &mut Rendezvous) {
@@ -239,7 +240,7 @@ impl Qp {
     /// The program's read depths are not all known in time, and only ever ask for less.
     fn config(&self) -> Config {
         let mut config = self.context.config.clone();
-        config.read_depths = ReadDepths { ird: limits::READ_DEPTH, ord: limits::READ_DEPTH };
+        config.read_depths = DEEPEST;
         config
     }
 

@@ -8,7 +8,7 @@ use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
 };
 
-use iwarp_rnic::limits;
+use iwarp_rnic::{ReadDepths, limits};
 use iwarp_sys::*;
 
 use super::{context::copy_text, numbers};
@@ -19,6 +19,9 @@ pub(crate) const PORT: u8 = 1;
 pub(crate) const PKEY: u16 = 0xFFFF;
 /// The OUI that belongs to nobody. Programs take 0 for a failed query.
 const NO_VENDOR: u32 = 0xFF_FFFF;
+/// The read depths of a connection whose program states none.
+pub(crate) const DEEPEST: ReadDepths =
+    ReadDepths { ird: limits::READ_DEPTH, ord: limits::READ_DEPTH };
 /// A limit that only memory sets.
 const PLENTY: c_int = 1 << 24;
 

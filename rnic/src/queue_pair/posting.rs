@@ -73,12 +73,6 @@ impl<'a, T: Send + 'static> Posting<'a, T> {
         self.received = true;
         Ok(())
     }
-
-    /// How many more requests the send queue has room for.
-    pub fn room(&mut self) -> usize {
-        let Driver { connection, queues, .. } = &mut *self.driver;
-        queues.send_room(connection.pending())
-    }
 }
 
 impl<T: Send + 'static> Drop for Posting<'_, T> {
