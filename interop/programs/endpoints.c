@@ -121,3 +121,34 @@ TEST(get_request_needs_a_synchronous_listener)
     struct rdma_cm_id *id;
     FAILS(rdma_get_request(listen_on("127.0.0.1"), &id), -1, EINVAL);
 }
+
+/* rdma_reg_msgs registers in this domain, so it has to be that of the queue pairs. */
+TEST(listening_keeps_the_chosen_domain)
+{
+    struct ibv_pd *pd = ibv_alloc_pd(rdma_get_devices(NULL)[0]);
+    struct rdma_cm_id *listener;
+    OK(rdma_create_ep(&listener, resolve("127.0.0.1", 0, RAI_PASSIVE), pd, NULL));
+    OK(rdma_listen(listener, 0));
+    CHECK(listener->verbs && listener->pd == pd);
+}
+
+TEST(resolving_keeps_the_chosen_domain)
+{
+    struct rdma_cm_id *id;
+    struct ibv_qp_init_attr attributes = qp_attributes(NULL);
+    OK(rdma_create_id(NULL, &id, NULL, RDMA_PS_TCP));
+    OK(rdma_bind_addr(id, address("127.0.0.1", htons(7471))));
+    struct ibv_pd *pd = ibv_alloc_pd(id->verbs);
+    OK(rdma_create_qp(id, pd, &attributes));
+    OK(rdma_resolve_addr(id, NULL, address("127.0.0.1", htons(7)), PATIENCE_MS));
+    CHECK(id->pd == pd);
+}
+
+/* Programs clean up first, and then report why they failed. */
+TEST(destroying_an_endpoint_leaves_errno_alone)
+{
+    struct rdma_cm_id *id = endpoint("127.0.0.1", htons(7), 0);
+    errno = ECONNREFUSED;
+    rdma_destroy_ep(id);
+    EQUAL(errno, ECONNREFUSED);
+}

@@ -261,8 +261,8 @@ pub(super) fn step_to(qp_state: u32, depths: ReadDepths) -> (ibv_qp_attr, u32) {
             | IBV_ACCESS_REMOTE_READ
             | IBV_ACCESS_REMOTE_ATOMIC,
         port_num: PORT,
-        max_rd_atomic: depths.ord as u8,
-        max_dest_rd_atomic: depths.ird as u8,
+        max_rd_atomic: depths.ord.min(DEEPEST.ord) as u8,
+        max_dest_rd_atomic: depths.ird.min(DEEPEST.ird) as u8,
         ..Default::default()
     };
     (attributes, IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PORT)

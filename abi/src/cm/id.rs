@@ -94,9 +94,13 @@ impl Id {
         lock(&self.inner)
     }
 
+    /// A domain that the program has chosen stays.
     pub(super) fn bind_to_device(&self) -> Result<()> {
         let pd = default_pd()?;
-        self.update(|id| (id.verbs, id.pd, id.port_num) = (pd.context.handle(), pd.as_ptr(), PORT));
+        self.update(|id| (id.verbs, id.port_num) = (pd.context.handle(), PORT));
+        if self.read(|id| id.pd.is_null()) {
+            self.update(|id| id.pd = pd.as_ptr());
+        }
         Ok(())
     }
 

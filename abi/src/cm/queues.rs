@@ -162,6 +162,9 @@ pub(crate) unsafe extern "C" fn rdma_destroy_srq(id: *mut rdma_cm_id) {
     // SAFETY: see the module `verbs`.
     let _ = guard(|| unsafe {
         let srq = Id::get(id)?.update(|id| mem::replace(&mut id.srq, ptr::null_mut()));
-        Ok(verbs::ibv_destroy_srq(srq))
+        if !srq.is_null() {
+            verbs::ibv_destroy_srq(srq);
+        }
+        Ok(())
     });
 }
