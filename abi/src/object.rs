@@ -5,9 +5,11 @@ use std::{
     mem::{self, ManuallyDrop},
     ops::Deref,
     process,
-    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Condvar, PoisonError},
     time::Duration,
 };
+
+use iwarp_rnic::sync::Mutex;
 
 use crate::call::{BUSY, INVALID, Result};
 
@@ -127,11 +129,6 @@ impl<T> Deref for Loan<T> {
     }
 }
 
-/// No critical section leaves its data half changed, so poison means nothing.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Counts an object's events that the program has taken and not yet acknowledged.
 #[derive(Default)]
 pub(crate) struct Unacknowledged {
@@ -144,12 +141,12 @@ impl Unacknowledged {
     const PATIENCE: Duration = Duration::from_secs(2);
 
     pub(crate) fn add(&self) {
-        *lock(&self.count) += 1;
+        *self.count.lock() += 1;
     }
 
     /// Some programs acknowledge more than they took.
     pub(crate) fn acknowledge(&self, events: u64) {
-        let mut count = lock(&self.count);
+        let mut count = self.count.lock();
         let left = count.saturating_sub(events);
         if mem::replace(&mut *count, left) > 0 && left == 0 {
             self.settled.notify_all();
@@ -159,7 +156,7 @@ impl Unacknowledged {
     /// Waits for threads that are still handling an event, and returns whether none is. If one
     /// may be, the object must stay in memory.
     pub(crate) fn settle(&self) -> bool {
-        let count = lock(&self.count);
+        let count = self.count.lock();
         let waited = self.settled.wait_timeout_while(count, Self::PATIENCE, |count| *count > 0);
         let is_settled = *waited.unwrap_or_else(PoisonError::into_inner).0 == 0;
         if !is_settled {

@@ -32,7 +32,7 @@ mod queue_pair;
 mod receive_queue;
 pub mod settings;
 mod socket;
-mod sync;
+pub mod sync;
 mod work;
 
 pub use alarm::Alarm;

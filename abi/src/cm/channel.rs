@@ -6,19 +6,19 @@ use std::{
     os::fd::AsRawFd,
     ptr,
     sync::{
-        Arc, Mutex, Weak,
+        Arc, Weak,
         atomic::{AtomicUsize, Ordering},
     },
 };
 
-use iwarp_rnic::{Addresses, EventQueue, Incoming, ReadDepths};
+use iwarp_rnic::{Addresses, EventQueue, Incoming, ReadDepths, sync::Mutex};
 use iwarp_sys::*;
 use rustix::net::RecvFlags;
 
 use super::{Id, Inner, Stage};
 use crate::{
     call::{Errno, INVALID, Result, guard, minus_one, output, pointer},
-    object::{Object, lock},
+    object::{Object},
     process::{self, PerProcess},
     wait::{self, Attempt},
 };
@@ -38,7 +38,7 @@ static CHANNELS: PerProcess<Mutex<HashMap<usize, Weak<Channel>>>> = PerProcess::
 
 impl Drop for ChannelState {
     fn drop(&mut self) {
-        lock(CHANNELS.get()).insert(self.address.load(Ordering::Relaxed), Weak::new());
+        CHANNELS.get().lock().insert(self.address.load(Ordering::Relaxed), Weak::new());
     }
 }
 
@@ -130,7 +130,7 @@ impl Channel {
         let channel = Self::new(rdma_event_channel { fd }, state);
         let address = channel.as_ptr().addr();
         channel.address.store(address, Ordering::Relaxed);
-        lock(CHANNELS.get()).insert(address, Arc::downgrade(&channel));
+        CHANNELS.get().lock().insert(address, Arc::downgrade(&channel));
         Ok(channel)
     }
 
@@ -210,7 +210,7 @@ pub(crate) unsafe extern "C-unwind" fn rdma_get_cm_event(
         if channel.is_null() || event.is_null() {
             return Err(INVALID);
         }
-        let live = lock(CHANNELS.get())
+        let live = CHANNELS.get().lock()
             .get(&channel.addr())
             .map(Weak::upgrade)
             .ok_or(Errno(libc::EBADF))?;

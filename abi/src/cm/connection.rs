@@ -13,7 +13,6 @@ use iwarp_sys::*;
 use super::{Details, Id, Stage, default_pd};
 use crate::{
     call::{Errno, INVALID, Result, array, in_out, invalid, minus_one, output},
-    object::lock,
     verbs::{DEEPEST, PORT, Qp},
 };
 
@@ -101,13 +100,13 @@ impl Id {
         ack_timeout.inspect(|timeout| qp.set_ack_timeout(*timeout));
         let id = Arc::downgrade(self);
         let report = move |event: Event<'_>| _ = id.upgrade().map(|id| id.report(event));
-        match &mut *lock(&qp.reporter.owner) {
+        match &mut *qp.reporter.owner.lock() {
             Some(_) => return Err(invalid("the queue pair belongs to another connection")),
             none => *none = Some(Box::new(report)),
         }
         self.inner().stage = Stage::Connecting(Arc::downgrade(qp));
         Ok(start().inspect_err(|_| {
-            lock(&qp.reporter.owner).take();
+            qp.reporter.owner.lock().take();
             self.inner().stage = Stage::Ended;
         })?)
     }

@@ -5,10 +5,10 @@ use std::{
     mem,
     net::SocketAddr,
     ptr,
-    sync::{Arc, Mutex, MutexGuard, Weak},
+    sync::{Arc, MutexGuard, Weak},
 };
 
-use iwarp_rnic::{End, Incoming, Listener, Port, PortOptions, ReadDepths};
+use iwarp_rnic::{End, Incoming, Listener, Port, PortOptions, ReadDepths, sync::Mutex};
 use iwarp_sys::*;
 
 use super::{Channel, Notice, endpoint::Template, release_event};
@@ -16,7 +16,7 @@ use crate::{
     call::{
         INVALID, Result, free_list, input, list_of_one, minus_one, output, pointer, unsupported,
     },
-    object::{Object, Unacknowledged, lock},
+    object::{Object, Unacknowledged},
     process::PerProcess,
     verbs::{Context, PORT, Pd, Qp},
 };
@@ -60,7 +60,7 @@ pub(super) enum Stage {
 /// The domain that identifiers use by default, with their context. Neither is ever closed.
 pub(super) fn default_pd() -> Result<Arc<Pd>> {
     static DEFAULT: PerProcess<Mutex<Option<Arc<Pd>>>> = PerProcess::new();
-    match &mut *lock(DEFAULT.get()) {
+    match &mut *DEFAULT.get().lock() {
         Some(pd) => Ok(pd.clone()),
         none => Ok(none.insert(Pd::create(&Context::open()?)).clone()),
     }
@@ -91,7 +91,7 @@ impl Id {
     }
 
     pub(super) fn inner(&self) -> MutexGuard<'_, Inner> {
-        lock(&self.inner)
+        self.inner.lock()
     }
 
     /// A domain that the program has chosen stays.

@@ -23,7 +23,6 @@ use super::{
 };
 use crate::{
     call::{Result, invalid},
-    object::lock,
 };
 
 /// How long to wait after RTR for RTS, which brings this side's PSN. Receivers may stay in RTR.
@@ -103,7 +102,7 @@ pub(super) fn arrived(incoming: Incoming) {
 
 impl Qp {
     pub(super) fn rendezvous(&self) -> MutexGuard<'_, Rendezvous> {
-        lock(&self.rendezvous)
+        self.rendezvous.lock()
     }
 
     /// The step to RTR.

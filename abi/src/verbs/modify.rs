@@ -11,7 +11,6 @@ use iwarp_sys::*;
 use super::{PORT, Qp};
 use crate::{
     call::{Result, input, invalid, output, status, unsupported},
-    object::lock,
 };
 
 impl Qp {
@@ -21,11 +20,11 @@ impl Qp {
 
     pub(crate) fn modify(self: &Arc<Self>, asked: &ibv_qp_attr, mask: u32) -> Result<()> {
         check(asked, mask)?;
-        let mut attributes = lock(&self.attributes);
+        let mut attributes = self.attributes.lock();
         let current = self.state();
         let next = if mask & IBV_QP_STATE == 0 { current } else { asked.qp_state };
         // rdma_cm moves a queue pair by itself, and programs repeat the steps that it has taken.
-        let is_managed = lock(&self.reporter.owner).is_some();
+        let is_managed = self.reporter.owner.lock().is_some();
         let given = if mask & IBV_QP_ACCESS_FLAGS == 0 { &*attributes } else { asked };
         let access = given.qp_access_flags;
         match (current, next) {
@@ -61,7 +60,7 @@ impl Qp {
 
     /// It is only read back: TCP has timeouts of its own.
     pub(crate) fn set_ack_timeout(&self, timeout: u8) {
-        lock(&self.attributes).timeout = timeout;
+        self.attributes.lock().timeout = timeout;
     }
 
     /// A connection that has failed meanwhile stays failed.
@@ -130,7 +129,7 @@ pub(crate) unsafe extern "C" fn ibv_query_qp(
     // SAFETY: see the module `verbs`.
     status(|| unsafe {
         let qp = Qp::get(qp.cast())?;
-        let (set, qp_state) = (lock(&qp.attributes), qp.state());
+        let (set, qp_state) = (qp.attributes.lock(), qp.state());
         output(attributes, ibv_qp_attr { qp_state, cur_qp_state: qp_state, ..*set })?;
         let ibv_qp { qp_context, send_cq, recv_cq, srq, qp_type, .. } = qp.update(|public| {
             public.qp_base.state = qp_state;

@@ -6,15 +6,14 @@
 use std::{
     collections::{HashMap, hash_map::Entry},
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
-    sync::{Arc, Mutex, Weak},
+    sync::{Arc, Weak},
 };
 
-use iwarp_rnic::{Config, Listener, Port, PortOptions};
+use iwarp_rnic::{Config, Listener, Port, PortOptions, sync::Mutex};
 
 use super::{Qp, direct};
 use crate::{
     call::{Errno, Result},
-    object::lock,
     process::PerProcess,
 };
 
@@ -60,7 +59,7 @@ impl Group {
 
     /// Listens on this one address.
     pub(super) fn listen(&self, address: IpAddr, config: &Config) -> Result<()> {
-        if let Entry::Vacant(entry) = lock(&self.listeners).entry(address) {
+        if let Entry::Vacant(entry) = self.listeners.lock().entry(address) {
             let local = (address, self.reserved.address().port()).into();
             let port = Port::bind(local, PortOptions::default())?;
             entry.insert(Listener::new(port, config, direct::arrived)?);
@@ -108,7 +107,7 @@ pub(super) fn issue(
 ) -> Result<Arc<Qp>> {
     // Declared first, since a listener must not be dropped under the lock that its observer takes.
     let (number, group);
-    let mut table = lock(TABLE.get());
+    let mut table = TABLE.get().lock();
     (number, group) = match manager {
         _ if table.pairs.len() >= MAX_QPS as usize => return Err(Errno(libc::ENOMEM)),
         Manager::Cm => (table.next_plain(), None),
@@ -121,9 +120,9 @@ pub(super) fn issue(
 }
 
 pub(super) fn find(number: u32) -> Option<Arc<Qp>> {
-    lock(TABLE.get()).pairs.get(&number)?.upgrade()
+    TABLE.get().lock().pairs.get(&number)?.upgrade()
 }
 
 pub(super) fn release(number: u32) {
-    lock(TABLE.get()).pairs.remove(&number);
+    TABLE.get().lock().pairs.remove(&number);
 }

@@ -3,12 +3,12 @@
 use std::{
     ffi::{c_int, c_void},
     sync::{
-        Arc, Mutex,
+        Arc,
         atomic::{AtomicU32, Ordering},
     },
 };
 
-use iwarp_rnic::{Capacity, End, Event, Posting, QueuePair, QueuePairOptions};
+use iwarp_rnic::{Capacity, End, Event, Posting, QueuePair, QueuePairOptions, sync::Mutex};
 use iwarp_sys::*;
 
 use super::{
@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     call::{INVALID, Result, in_out, invalid, pointer, status, unsupported},
-    object::{Object, lock},
+    object::{Object},
 };
 
 pub(crate) type Qp = Object<ibv_qp_ex, QpState>;
@@ -56,7 +56,7 @@ pub(crate) struct Reporter {
 impl Reporter {
     fn report(&self, event: Event<'_>) {
         match event {
-            Event::Established(..) if lock(&self.owner).is_some() => {
+            Event::Established(..) if self.owner.lock().is_some() => {
                 self.state.store(IBV_QPS_RTS, Ordering::Relaxed);
             }
             Event::Ended { end, was_established } => {
@@ -74,7 +74,7 @@ impl Reporter {
     }
 
     fn tell_owner(&self, event: Event<'_>) {
-        let mut owner = lock(&self.owner);
+        let mut owner = self.owner.lock();
         owner.as_ref().inspect(|owner| owner(event));
         owner.take_if(|_| matches!(event, Event::Ended { .. }));
     }
@@ -90,7 +90,7 @@ fn error_event(end: &End) -> u32 {
 
 impl Qp {
     pub(super) fn mark_domain_direct(&self) {
-        if let Some((pd, ..)) = &*lock(&self.parents) {
+        if let Some((pd, ..)) = &*self.parents.lock() {
             pd.was_direct.store(true, Ordering::Relaxed);
         }
     }
@@ -267,7 +267,7 @@ pub(crate) unsafe extern "C" fn ibv_destroy_qp(qp: *mut ibv_qp) -> c_int {
         // The last of a group drops its listeners, whose observer takes this lock.
         let group = qp.rendezvous().group.take();
         drop(group);
-        lock(&qp.parents).take();
+        qp.parents.lock().take();
         Ok(qp.reporter.source.retire())
     };
     // SAFETY: see the module `verbs`.
