@@ -1,7 +1,7 @@
 //! The objects that C programs hold: a struct that they can see, with our state behind it.
 
 use std::{
-    cell::UnsafeCell,
+    cell::{Cell, UnsafeCell},
     mem::{self, ManuallyDrop},
     ops::Deref,
     process,
@@ -21,8 +21,8 @@ pub(crate) struct Object<C, S> {
     creator: u32,
 }
 
-// SAFETY: the public struct is plain data that belongs to the program. We touch it only in the
-// program's own calls, which the verbs rules order as they do for any other provider.
+// SAFETY: the public struct is plain data, which we reach only a field at a time. The calls that
+// change a field are those that do so in rdma-core, so the program orders them with its other uses.
 unsafe impl<C, S: Send> Send for Object<C, S> {}
 // SAFETY: likewise.
 unsafe impl<C, S: Sync> Sync for Object<C, S> {}
@@ -63,16 +63,14 @@ impl<C, S> Object<C, S> {
         unsafe { Self::get(public) }.ok().map(|loan| loan.clone())
     }
 
-    /// Reads from the public struct.
-    pub(crate) fn read<R>(&self, read: impl FnOnce(&C) -> R) -> R {
-        // SAFETY: the reference ends with the closure; see `Send` for other threads.
-        read(unsafe { &*self.public.get() })
-    }
-
-    /// Changes the public struct. `change` must not come back to this object.
-    pub(crate) fn update<R>(&self, change: impl FnOnce(&mut C) -> R) -> R {
-        // SAFETY: likewise.
-        change(unsafe { &mut *self.public.get() })
+    /// For the macro [`public`].
+    ///
+    /// # Safety
+    /// `pick` returns the address of a field of the struct that it is given.
+    #[inline]
+    pub(crate) unsafe fn field<F>(&self, pick: impl FnOnce(*mut C) -> *mut F) -> &Cell<F> {
+        // SAFETY: the field lies in an `UnsafeCell`, and a `Cell` has the layout of its value.
+        unsafe { &*pick(self.public.get()).cast() }
     }
 
     /// Runs `close`, and takes back the program's reference if that returns true.
@@ -116,6 +114,20 @@ impl<C, S> Deref for Object<C, S> {
         &self.state
     }
 }
+
+/// A field of an object's public struct, as a `Cell`: `public!(qp.qp_base.state).get()`.
+///
+/// There is never a reference to the whole struct, since other threads may be using other fields.
+macro_rules! public {
+    ($object:ident $(.$field:ident)+) => {{
+        #[allow(unused_unsafe, reason = "it is also used within unsafe blocks")]
+        // SAFETY: this is the address of a field.
+        let field = unsafe { $object.field(|public| &raw mut (*public)$(.$field)+) };
+        field
+    }};
+}
+
+pub(crate) use public;
 
 /// A reference that the program holds, lent for one call.
 pub(crate) struct Loan<T>(ManuallyDrop<Arc<T>>);

@@ -14,7 +14,8 @@ use libc::{sockaddr, sockaddr_in, sockaddr_in6, sockaddr_storage};
 
 use super::{Details, Id, Stage};
 use crate::{
-    call::{Errno, INVALID, Result, guard, input, minus_one},
+    object::public,
+    call::{Errno, INVALID, Result, minus_one},
     verbs::{PKEY, gid_of},
 };
 
@@ -68,14 +69,13 @@ fn to_c(address: SocketAddr) -> sockaddr_storage {
 
 impl Id {
     pub(super) fn set_addresses(&self, local: SocketAddr, peer: Option<SocketAddr>) {
-        self.update(|id| {
-            let addresses = &mut id.route.addr;
-            (addresses.src_storage, addresses.ibaddr.sgid) = (to_c(local), gid_of(local.ip()));
-            addresses.ibaddr.pkey = PKEY;
-            if let Some(peer) = peer {
-                (addresses.dst_storage, addresses.ibaddr.dgid) = (to_c(peer), gid_of(peer.ip()));
-            }
-        });
+        public!(self.route.addr.src_storage).set(to_c(local));
+        public!(self.route.addr.ibaddr.sgid).set(gid_of(local.ip()));
+        public!(self.route.addr.ibaddr.pkey).set(PKEY);
+        if let Some(peer) = peer {
+            public!(self.route.addr.dst_storage).set(to_c(peer));
+            public!(self.route.addr.ibaddr.dgid).set(gid_of(peer.ip()));
+        }
     }
 
     pub(super) fn bind(&self, address: SocketAddr) -> Result<()> {
@@ -178,20 +178,19 @@ pub(crate) unsafe extern "C" fn rdma_resolve_route(
     minus_one(|| unsafe { Id::get(id) }?.resolve_route())
 }
 
-/// # Safety
-/// `id` is null or valid.
-unsafe fn port(id: *mut rdma_cm_id, side: fn(&rdma_addr) -> &sockaddr_storage) -> u16 {
+/// In network byte order, or 0 if there is none.
+fn port(address: sockaddr_storage) -> u16 {
     // SAFETY: the storage has room for an address of any family.
-    let address = guard(|| unsafe { from_c(ptr::from_ref(side(&input(id)?.route.addr)).cast()) });
+    let address = unsafe { from_c((&raw const address).cast()) };
     address.ok().flatten().map_or(0, |address| address.port().to_be())
 }
 
 pub(crate) unsafe extern "C" fn rdma_get_src_port(id: *mut rdma_cm_id) -> u16 {
     // SAFETY: see the module `verbs`.
-    unsafe { port(id, |addresses| &addresses.src_storage) }
+    unsafe { Id::get(id) }.map_or(0, |id| port(public!(id.route.addr.src_storage).get()))
 }
 
 pub(crate) unsafe extern "C" fn rdma_get_dst_port(id: *mut rdma_cm_id) -> u16 {
     // SAFETY: see the module `verbs`.
-    unsafe { port(id, |addresses| &addresses.dst_storage) }
+    unsafe { Id::get(id) }.map_or(0, |id| port(public!(id.route.addr.dst_storage).get()))
 }

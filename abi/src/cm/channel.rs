@@ -18,7 +18,7 @@ use rustix::net::RecvFlags;
 use super::{Id, Inner, Stage};
 use crate::{
     call::{Errno, INVALID, Result, guard, minus_one, output, pointer},
-    object::{Object},
+    object::{Object, public},
     process::{self, PerProcess},
     wait::{self, Attempt},
 };
@@ -94,7 +94,7 @@ impl Notice {
             None => (owner.clone(), ptr::null_mut()),
             Some(incoming) => {
                 let channel = (!inner.is_synchronous).then(|| inner.channel.clone());
-                let child = Id::create(channel, owner.read(|id| id.context))?;
+                let child = Id::create(channel, public!(owner.context).get())?;
                 child.bind_to_device()?;
                 child.inner().stage = Stage::Requested(incoming);
                 child.clone().publish();
@@ -144,7 +144,7 @@ impl Channel {
     }
 
     pub(super) fn nothing_yet(&self) -> Attempt {
-        Attempt::WaitFor(self.read(|public| public.fd))
+        Attempt::WaitFor(public!(self.fd).get())
     }
 }
 
@@ -169,7 +169,7 @@ impl Id {
         self.forget_event();
         loop {
             if let Some(event) = channel.take()? {
-                self.update(|id| id.event = event);
+                public!(self.event).set(event);
                 // SAFETY: the event has just been made.
                 let status = unsafe { (*event).status };
                 return if status == 0 { Ok(()) } else { Err(Errno(-status)) };

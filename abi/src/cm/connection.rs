@@ -12,6 +12,7 @@ use iwarp_sys::*;
 
 use super::{Details, Id, Stage, default_pd};
 use crate::{
+    object::public,
     call::{Errno, INVALID, Result, array, in_out, invalid, minus_one, output},
     verbs::{DEEPEST, PORT, Qp},
 };
@@ -36,7 +37,7 @@ impl Terms<'_> {
     /// The identifier's queue pair, and the parameters, are null or valid.
     unsafe fn new(id: &Id, given: *const rdma_conn_param, default: ReadDepths) -> Result<Self> {
         // SAFETY: the caller's promise is the one needed.
-        let (own, given) = unsafe { (Qp::share(id.read(|id| id.qp).cast()), given.as_ref()) };
+        let (own, given) = unsafe { (Qp::share(public!(id.qp).get().cast()), given.as_ref()) };
         let qp = own.or_else(|| Qp::find(given?.qp_num));
         let qp = qp.ok_or_else(|| invalid("an iWARP connection needs a queue pair"))?;
         let depth = |asked: Option<u8>, default| match asked {
@@ -276,7 +277,7 @@ pub(crate) unsafe extern "C" fn rdma_init_qp_attr(
     minus_one(|| unsafe {
         let (id, attributes) = (Id::get(id)?, in_out(attributes)?);
         let is_step = (IBV_QPS_INIT..=IBV_QPS_RTS).contains(&attributes.qp_state);
-        if !is_step || id.read(|id| id.verbs.is_null()) {
+        if !is_step || public!(id.verbs).get().is_null() {
             return Err(INVALID);
         }
         let depths =

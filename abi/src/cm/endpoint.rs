@@ -8,6 +8,7 @@ use super::{
     Id, check_port_space, from_c, rdma_destroy_id, rdma_destroy_qp, rdma_destroy_srq, release_event,
 };
 use crate::{
+    object::public,
     call::{INVALID, Result, input, minus_one, output},
     verbs::with_extended,
     wait::{self, Attempt},
@@ -50,7 +51,7 @@ pub(crate) unsafe extern "C" fn rdma_create_ep(
                 id.bind(source.ok_or(INVALID)?)?;
                 id.inner().template = template;
                 if !pd.is_null() {
-                    id.update(|id| id.pd = pd);
+                    public!(id.pd).set(pd);
                 }
                 return Ok(());
             }
@@ -94,7 +95,7 @@ pub(crate) unsafe extern "C-unwind" fn rdma_get_request(
             rdma_destroy_id(handle);
             return Err(errno);
         }
-        id.update(|id| id.event = event);
+        public!(id.event).set(event);
         output(out, handle).map(|()| Attempt::Taken)
     })
 }

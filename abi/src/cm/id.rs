@@ -4,7 +4,6 @@ use std::{
     ffi::{c_int, c_void},
     mem,
     net::SocketAddr,
-    ptr,
     sync::{Arc, MutexGuard, Weak},
 };
 
@@ -16,7 +15,7 @@ use crate::{
     call::{
         INVALID, Result, free_list, input, list_of_one, minus_one, output, pointer, unsupported,
     },
-    object::{Object, Unacknowledged},
+    object::{Object, Unacknowledged, public},
     process::PerProcess,
     verbs::{Context, PORT, Pd, Qp},
 };
@@ -97,9 +96,10 @@ impl Id {
     /// A domain that the program has chosen stays.
     pub(super) fn bind_to_device(&self) -> Result<()> {
         let pd = default_pd()?;
-        self.update(|id| (id.verbs, id.port_num) = (pd.context.handle(), PORT));
-        if self.read(|id| id.pd.is_null()) {
-            self.update(|id| id.pd = pd.as_ptr());
+        public!(self.verbs).set(pd.context.handle());
+public!(self.port_num).set(PORT);
+        if public!(self.pd).get().is_null() {
+            public!(self.pd).set(pd.as_ptr());
         }
         Ok(())
     }
@@ -123,7 +123,7 @@ impl Id {
 
     /// Acknowledges the event that a synchronous call has left.
     pub(super) fn forget_event(&self) {
-        let event = self.update(|id| mem::replace(&mut id.event, ptr::null_mut()));
+        let event = public!(self.event).take();
         // SAFETY: the field is null, or holds an event that is the identifier's to acknowledge.
         let _ = unsafe { release_event(event) };
     }
@@ -174,7 +174,7 @@ pub(crate) unsafe extern "C" fn rdma_migrate_id(
         let mut inner = id.inner();
         let waiting = inner.channel.notices.extract(|notice: &Notice| notice.concerns(&id));
         waiting.into_iter().for_each(|notice| next.notices.push(notice));
-        id.update(|id| id.channel = next.as_ptr());
+        public!(id.channel).set(next.as_ptr());
         (inner.channel, inner.is_synchronous) = (next, is_synchronous);
         drop(inner);
         id.unacknowledged.settle();

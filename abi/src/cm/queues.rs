@@ -1,12 +1,13 @@
 //! The queues that rdma_cm makes for an identifier.
 
-use std::{ffi::c_int, io, mem, ptr, sync::Arc};
+use std::{ffi::c_int, io, ptr, sync::Arc};
 
 use iwarp_rnic::ReadDepths;
 use iwarp_sys::*;
 
 use super::{Id, step_to};
 use crate::{
+    object::public,
     call::{Errno, INVALID, Result, guard, in_out, minus_one, unsupported},
     verbs::{self, Qp},
 };
@@ -18,7 +19,7 @@ fn created<T>(object: *mut T) -> Result<*mut T> {
 impl Id {
     /// `given`, or else the default domain, if the identifier has a device.
     fn domain(&self, given: *mut ibv_pd) -> Result<*mut ibv_pd> {
-        let default = Some(self.read(|id| id.pd)).filter(|pd| !pd.is_null()).ok_or(INVALID)?;
+        let default = Some(public!(self.pd).get()).filter(|pd| !pd.is_null()).ok_or(INVALID)?;
         Ok(if given.is_null() { default } else { given })
     }
 
@@ -27,7 +28,7 @@ impl Id {
         self: &Arc<Self>,
         size: u32,
     ) -> Result<(*mut ibv_comp_channel, *mut ibv_cq)> {
-        let (context, size) = (self.read(|id| id.verbs), size.clamp(1, i32::MAX as u32) as c_int);
+        let (context, size) = (public!(self.verbs).get(), size.clamp(1, i32::MAX as u32) as c_int);
         // SAFETY: the context is never closed, and the channel is not used after its destruction.
         unsafe {
             let channel = created(verbs::ibv_create_comp_channel(context))?;
@@ -42,7 +43,7 @@ impl Id {
         self: &Arc<Self>,
         asked: &mut ibv_qp_init_attr_ex,
     ) -> Result<()> {
-        if !self.read(|id| id.qp.is_null()) {
+        if !public!(self.qp).get().is_null() {
             return Err(INVALID);
         }
         let has_pd = asked.comp_mask & IBV_QP_INIT_ATTR_PD != 0;
@@ -50,23 +51,23 @@ impl Id {
         whole.pd = self.domain(if has_pd { asked.pd } else { ptr::null_mut() })?;
         whole.comp_mask |= IBV_QP_INIT_ATTR_PD;
         if whole.srq.is_null() {
-            whole.srq = self.read(|id| id.srq);
+            whole.srq = public!(self.srq).get();
         }
         let mut create = || {
             if whole.send_cq.is_null() {
                 let (channel, cq) = self.completion_queue(whole.cap.max_send_wr)?;
-                self.update(|id| {
-                    (id.send_cq_channel, id.send_cq, whole.send_cq) = (channel, cq, cq)
-                });
+public!(self.send_cq_channel).set(channel);
+public!(self.send_cq).set(cq);
+whole.send_cq = cq;
             }
             if whole.recv_cq.is_null() {
                 // SAFETY: the caller's promise is the one needed.
                 let shared = unsafe { verbs::Srq::share(whole.srq) }.map(|srq| srq.queue.depth());
                 let (channel, cq) =
                     self.completion_queue(shared.unwrap_or(whole.cap.max_recv_wr))?;
-                self.update(|id| {
-                    (id.recv_cq_channel, id.recv_cq, whole.recv_cq) = (channel, cq, cq)
-                });
+public!(self.recv_cq_channel).set(channel);
+public!(self.recv_cq).set(cq);
+whole.recv_cq = cq;
             }
             // SAFETY: likewise.
             unsafe { Qp::create(&mut whole, verbs::Manager::Cm) }
@@ -74,24 +75,26 @@ impl Id {
         let qp = create().inspect_err(|_| self.destroy_qp())?;
         let (initial, mask) = step_to(IBV_QPS_INIT, ReadDepths { ird: 0, ord: 0 });
         let modified = qp.modify(&initial, mask);
-        self.update(|id| (id.qp, id.pd, asked.cap) = (qp.publish().cast(), whole.pd, whole.cap));
+        public!(self.qp).set(qp.publish().cast());
+public!(self.pd).set(whole.pd);
+asked.cap = whole.cap;
         modified
     }
 
     pub(super) fn destroy_qp(&self) {
-        fn take<T>(field: &mut *mut T) -> Option<*mut T> {
-            Some(mem::replace(field, ptr::null_mut())).filter(|object| !object.is_null())
-        }
-        let (qp, cqs, channels) = self.update(|id| {
-            let cqs = [take(&mut id.send_cq), take(&mut id.recv_cq)];
-            (take(&mut id.qp), cqs, [take(&mut id.send_cq_channel), take(&mut id.recv_cq_channel)])
-        });
+        let qp = public!(self.qp).take();
+        let queues = [
+            (public!(self.send_cq).take(), public!(self.send_cq_channel).take()),
+            (public!(self.recv_cq).take(), public!(self.recv_cq_channel).take()),
+        ];
         // SAFETY: these were made for the identifier, which no longer refers to them. A queue that
         // the program gave has no channel here.
         unsafe {
-            qp.map(|qp| verbs::ibv_destroy_qp(qp));
-            for (cq, channel) in cqs.into_iter().zip(channels) {
-                if let (Some(cq), Some(channel)) = (cq, channel) {
+            if !qp.is_null() {
+                verbs::ibv_destroy_qp(qp);
+            }
+            for (cq, channel) in queues {
+                if !cq.is_null() && !channel.is_null() {
                     verbs::ibv_destroy_cq(cq);
                     verbs::ibv_destroy_comp_channel(channel);
                 }
@@ -132,9 +135,10 @@ pub(crate) unsafe extern "C" fn rdma_create_srq(
     // SAFETY: see the module `verbs`.
     minus_one(|| unsafe {
         let id = Id::get(id)?;
-        let pd = if id.read(|id| id.srq.is_null()) { id.domain(pd) } else { Err(INVALID) }?;
+        let pd = if public!(id.srq).get().is_null() { id.domain(pd) } else { Err(INVALID) }?;
         let srq = created(verbs::ibv_create_srq(pd, attributes))?;
-        id.update(|id| (id.srq, id.pd) = (srq, pd));
+        public!(id.srq).set(srq);
+public!(id.pd).set(pd);
         Ok(())
     })
 }
@@ -161,7 +165,8 @@ pub(crate) unsafe extern "C" fn rdma_create_srq_ex(
 pub(crate) unsafe extern "C" fn rdma_destroy_srq(id: *mut rdma_cm_id) {
     // SAFETY: see the module `verbs`.
     let _ = guard(|| unsafe {
-        let srq = Id::get(id)?.update(|id| mem::replace(&mut id.srq, ptr::null_mut()));
+        let id = Id::get(id)?;
+let srq = public!(id.srq).take();
         if !srq.is_null() {
             verbs::ibv_destroy_srq(srq);
         }

@@ -14,7 +14,7 @@ use iwarp_sys::*;
 use super::{Context, Cq, Qp, Srq};
 use crate::{
     call::{INVALID, guard, input, output},
-    object::Unacknowledged,
+    object::{Unacknowledged, public},
     wait::{self, Attempt},
 };
 
@@ -85,7 +85,7 @@ pub(crate) unsafe extern "C-unwind" fn ibv_get_async_event(
                 return Ok(Attempt::Taken);
             }
         }
-        Ok(Attempt::WaitFor(context.read(|public| public.context.async_fd)))
+        Ok(Attempt::WaitFor(public!(context.context.async_fd).get()))
     })
 }
 

@@ -12,7 +12,7 @@ use iwarp_sys::*;
 use super::{Context, async_event::EventSource, cq_ex::Current, section::Section};
 use crate::{
     call::{INVALID, Result, guard, invalid, output, pointer, status},
-    object::Object,
+    object::{Object, public},
     wait::{self, Attempt},
 };
 
@@ -97,7 +97,7 @@ pub(crate) unsafe extern "C" fn ibv_resize_cq(cq: *mut ibv_cq, cqe: c_int) -> c_
         // SAFETY: see the module `verbs`.
         let cq = unsafe { Cq::get(cq.cast()) }?;
         cq.queue.resize(capacity(cqe)?)?;
-        cq.update(|public| public.cqe = cqe);
+        public!(cq.cqe).set(cqe);
         Ok(())
     })
 }
@@ -135,7 +135,7 @@ pub(crate) unsafe extern "C-unwind" fn ibv_get_cq_event(
                 return Ok(Attempt::Taken);
             }
         }
-        Ok(Attempt::WaitFor(channel.read(|public| public.fd)))
+        Ok(Attempt::WaitFor(public!(channel.fd).get()))
     })
 }
 

@@ -8,19 +8,20 @@ use std::ffi::c_int;
 use iwarp_sys::*;
 
 use super::{Cq, completion::translate, ibv_create_cq};
-use crate::call::{Errno, INVALID, Result, input, pointer, status, unsupported};
+use crate::{call::{Errno, INVALID, Result, input, pointer, status, unsupported}, object::public};
 
 pub(super) unsafe extern "C" fn create_cq_ex(
     context: *mut ibv_context,
     attributes: *mut ibv_cq_init_attr_ex,
 ) -> *mut ibv_cq_ex {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: see the module `verbs`. Nobody else knows of the new queue yet.
     pointer(|| unsafe {
         let asked = input(attributes)?;
         check_kind(asked)?;
         let (cqe, vector) = (asked.cqe as c_int, asked.comp_vector as c_int);
-        let cq = ibv_create_cq(context, cqe, asked.cq_context, asked.channel, vector).cast();
-        Cq::get(cq).map_err(|_| std::io::Error::last_os_error())?.update(install);
+        let cq = ibv_create_cq(context, cqe, asked.cq_context, asked.channel, vector);
+let cq = cq.cast::<ibv_cq_ex>();
+        install(cq.as_mut().ok_or_else(std::io::Error::last_os_error)?);
         Ok(cq)
     })
 }
@@ -99,7 +100,8 @@ unsafe extern "C" fn end_poll(cq: *mut ibv_cq_ex) {
 unsafe fn advance(cq: &Cq) -> Result<()> {
     let taken = cq.queue.poll(1, |completion| {
         let wc = translate(&completion);
-        cq.update(|public| (public.wr_id, public.status) = (wc.wr_id, wc.status));
+        public!(cq.wr_id).set(wc.wr_id);
+public!(cq.status).set(wc.status);
         // SAFETY: the caller's promise is the one needed.
         unsafe { cq.current.with(|current| current.0 = wc) };
     });

@@ -22,6 +22,7 @@ use super::{
     numbers::{self, Group},
 };
 use crate::{
+    object::public,
     call::{Result, invalid},
 };
 
@@ -114,7 +115,7 @@ impl Qp {
             return Err(invalid("both queue pairs have to come from ibv_create_qp under iwarp"));
         };
         let (own, peer) = addresses(&asked.ah_attr)?;
-        let (own, peer) = ((own, self.read(|it| it.qp_base.qp_num)), (peer, asked.dest_qp_num));
+        let (own, peer) = ((own, public!(self.qp_base.qp_num).get()), (peer, asked.dest_qp_num));
         if peer < own {
             group.listen(own.0, &self.context.config)?;
         }

@@ -10,6 +10,7 @@ use iwarp_sys::*;
 
 use super::{PORT, Qp};
 use crate::{
+    object::public,
     call::{Result, input, invalid, output, status, unsupported},
 };
 
@@ -54,7 +55,7 @@ impl Qp {
         }
         self.restrict(access);
         remember(&mut attributes, asked, mask);
-        self.update(|public| public.qp_base.state = self.state());
+        public!(self.qp_base.state).set(self.state());
         Ok(())
     }
 
@@ -131,15 +132,17 @@ pub(crate) unsafe extern "C" fn ibv_query_qp(
         let qp = Qp::get(qp.cast())?;
         let (set, qp_state) = (qp.attributes.lock(), qp.state());
         output(attributes, ibv_qp_attr { qp_state, cur_qp_state: qp_state, ..*set })?;
-        let ibv_qp { qp_context, send_cq, recv_cq, srq, qp_type, .. } = qp.update(|public| {
-            public.qp_base.state = qp_state;
-            public.qp_base
-        });
-        let (cap, sq_sig_all) = (set.cap, qp.signals_all.into());
-        output(
-            initial,
-            ibv_qp_init_attr { qp_context, send_cq, recv_cq, srq, cap, qp_type, sq_sig_all },
-        )
+        public!(qp.qp_base.state).set(qp_state);
+        let created_with = ibv_qp_init_attr {
+            qp_context: public!(qp.qp_base.qp_context).get(),
+            send_cq: public!(qp.qp_base.send_cq).get(),
+            recv_cq: public!(qp.qp_base.recv_cq).get(),
+            srq: public!(qp.qp_base.srq).get(),
+            cap: set.cap,
+            qp_type: IBV_QPT_RC,
+            sq_sig_all: qp.signals_all.into(),
+        };
+        output(initial, created_with)
     })
 }
 

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     call::{INVALID, Result, in_out, invalid, pointer, status, unsupported},
-    object::{Object},
+    object::{Object, public},
 };
 
 pub(crate) type Qp = Object<ibv_qp_ex, QpState>;
@@ -262,7 +262,7 @@ pub(super) unsafe extern "C" fn open_xrcd(_: *mut ibv_context, _: *mut c_void) -
 
 pub(crate) unsafe extern "C" fn ibv_destroy_qp(qp: *mut ibv_qp) -> c_int {
     let close = |qp: &Arc<Qp>| {
-        numbers::release(qp.read(|public| public.qp_base.qp_num));
+        numbers::release(public!(qp.qp_base.qp_num).get());
         qp.reset();
         // The last of a group drops its listeners, whose observer takes this lock.
         let group = qp.rendezvous().group.take();

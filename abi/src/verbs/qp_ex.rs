@@ -13,7 +13,7 @@ use iwarp_rnic::limits;
 use iwarp_sys::*;
 
 use super::{Qp, post};
-use crate::call::{Errno, Result, array, guard, input, invalid, pointer, status, unsupported};
+use crate::{call::{Errno, Result, array, guard, input, invalid, pointer, status, unsupported}, object::public};
 
 const OPERATIONS: u64 = IBV_QP_EX_WITH_RDMA_WRITE
     | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM
@@ -56,10 +56,13 @@ pub(super) fn calls(asked: &ibv_qp_init_attr_ex) -> Result<ibv_qp_ex> {
 }
 
 pub(crate) unsafe extern "C" fn ibv_qp_to_qp_ex(qp: *mut ibv_qp) -> *mut ibv_qp_ex {
-    // SAFETY: see the module `verbs`.
-    pointer(|| match unsafe { Qp::get(qp.cast()) }?.read(|public| public.wr_start) {
-        Some(_) => Ok(qp.cast()),
-        None => Err(invalid("the queue pair was created without send_ops_flags")),
+    pointer(|| {
+        // SAFETY: see the module `verbs`.
+        let qp = unsafe { Qp::get(qp.cast()) }?;
+        match public!(qp.wr_start).get() {
+            Some(_) => Ok(qp.as_ptr()),
+            None => Err(invalid("the queue pair was created without send_ops_flags")),
+        }
     })
 }
 
@@ -161,7 +164,7 @@ macro_rules! builders {
     ($($name:ident($($argument:ident: $type:ty),*) => $wr:expr;)*) => {$(
         unsafe extern "C" fn $name(qp: *mut ibv_qp_ex $(, $argument: $type)*) {
             // SAFETY: see this module.
-            unsafe { edit(qp, |batch| begin(batch, &*qp, $wr)) }
+            unsafe { edit(qp, |batch| begin(batch, &*Qp::get(qp)?, $wr)) }
         }
     )*};
 }
@@ -186,13 +189,14 @@ builders! {
 }
 
 #[inline]
-fn begin(batch: &mut Batch, qp: &ibv_qp_ex, wr: ibv_send_wr) -> Result<()> {
+fn begin(batch: &mut Batch, qp: &Qp, wr: ibv_send_wr) -> Result<()> {
     if batch.requests.len() >= limits::QUEUE_DEPTH as usize {
         return Err(Errno(libc::ENOMEM));
     }
     // Here the call that sets the data says whether it is inline.
-    let send_flags = qp.wr_flags & !IBV_SEND_INLINE;
-    batch.requests.push((ibv_send_wr { wr_id: qp.wr_id, send_flags, ..wr }, Data::Sges(0..0)));
+    let send_flags = public!(qp.wr_flags).get() & !IBV_SEND_INLINE;
+    let wr_id = public!(qp.wr_id).get();
+    batch.requests.push((ibv_send_wr { wr_id, send_flags, ..wr }, Data::Sges(0..0)));
     Ok(())
 }
 
