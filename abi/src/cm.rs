@@ -6,5 +6,6 @@ mod connection;
 mod endpoint;
 mod id;
 mod queues;
+mod sockaddr;
 
 pub(crate) use self::{address::*, channel::*, connection::*, endpoint::*, id::*, queues::*};

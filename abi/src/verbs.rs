@@ -16,6 +16,7 @@ mod post;
 mod qp;
 mod qp_ex;
 mod query;
+mod reporter;
 mod section;
 mod srq;
 

@@ -1,71 +1,17 @@
 //! Binding identifiers, and finding the way to a peer.
 
-use std::{
-    ffi::c_int,
-    mem,
-    net::{SocketAddr, SocketAddrV4, SocketAddrV6},
-    ptr,
-    sync::Arc,
-};
+use std::{ffi::c_int, mem, net::SocketAddr, sync::Arc};
 
 use iwarp_rnic::{Port, source_for};
 use iwarp_sys::*;
-use libc::{sockaddr, sockaddr_in, sockaddr_in6, sockaddr_storage};
+use libc::{sockaddr, sockaddr_storage};
 
-use super::{Details, Id, Stage};
+use super::{Details, Id, Stage, sockaddr::{from_c, to_c}};
 use crate::{
     object::public,
     call::{Errno, INVALID, Result, minus_one},
     verbs::{PKEY, gid_of},
 };
-
-/// Reads an address, if there is one.
-///
-/// # Safety
-/// `address` is null, or as long as its family says.
-pub(super) unsafe fn from_c(address: *const sockaddr) -> Result<Option<SocketAddr>> {
-    if address.is_null() {
-        return Ok(None);
-    }
-    // SAFETY: the caller's promise is the one needed.
-    unsafe {
-        match c_int::from(address.cast::<libc::sa_family_t>().read_unaligned()) {
-            libc::AF_UNSPEC => Ok(None),
-            libc::AF_INET => {
-                let sockaddr_in { sin_addr, sin_port, .. } = ptr::read_unaligned(address.cast());
-                let ip = sin_addr.s_addr.to_ne_bytes().into();
-                Ok(Some(SocketAddrV4::new(ip, u16::from_be(sin_port)).into()))
-            }
-            libc::AF_INET6 => {
-                let v6: sockaddr_in6 = ptr::read_unaligned(address.cast());
-                let (ip, port) = (v6.sin6_addr.s6_addr.into(), u16::from_be(v6.sin6_port));
-                Ok(Some(SocketAddrV6::new(ip, port, 0, v6.sin6_scope_id).into()))
-            }
-            _ => Err(Errno(libc::EAFNOSUPPORT)),
-        }
-    }
-}
-
-fn to_c(address: SocketAddr) -> sockaddr_storage {
-    // SAFETY: zeros are a valid address, and the storage has room for one of any family.
-    unsafe {
-        let mut storage: sockaddr_storage = mem::zeroed();
-        match address {
-            SocketAddr::V4(address) => {
-                let v4 = &mut *(&raw mut storage).cast::<sockaddr_in>();
-                (v4.sin_family, v4.sin_port) = (libc::AF_INET as _, address.port().to_be());
-                v4.sin_addr.s_addr = u32::from_ne_bytes(address.ip().octets());
-            }
-            SocketAddr::V6(address) => {
-                let v6 = &mut *(&raw mut storage).cast::<sockaddr_in6>();
-                (v6.sin6_family, v6.sin6_port) = (libc::AF_INET6 as _, address.port().to_be());
-                (v6.sin6_addr.s6_addr, v6.sin6_scope_id) =
-                    (address.ip().octets(), address.scope_id());
-            }
-        }
-        storage
-    }
-}
 
 impl Id {
     pub(super) fn set_addresses(&self, local: SocketAddr, peer: Option<SocketAddr>) {

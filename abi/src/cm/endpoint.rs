@@ -5,7 +5,7 @@ use std::{ffi::c_int, ptr, sync::Arc};
 use iwarp_sys::*;
 
 use super::{
-    Id, check_port_space, from_c, rdma_destroy_id, rdma_destroy_qp, rdma_destroy_srq, release_event,
+    Id, check_port_space, sockaddr::from_c, rdma_destroy_id, rdma_destroy_qp, rdma_destroy_srq, release_event,
 };
 use crate::{
     object::public,

@@ -1,10 +1,10 @@
-//! Creating and destroying queue pairs, and telling others what becomes of their connections.
+//! Creating and destroying queue pairs.
 
 use std::{
     ffi::{c_int, c_void},
     sync::{
         Arc,
-        atomic::{AtomicU32, Ordering},
+        atomic::Ordering,
     },
 };
 
@@ -13,10 +13,10 @@ use iwarp_sys::*;
 
 use super::{
     Context, Cq, Manager, Pd, Srq, Tag,
-    async_event::EventSource,
     direct::Rendezvous,
     numbers,
     qp_ex::{self, Batch},
+    reporter::Reporter,
     section::Section,
 };
 use crate::{
@@ -41,53 +41,6 @@ pub(crate) struct QpState {
 
 type Parents = (Arc<Pd>, [Arc<Cq>; 2], Option<Arc<Srq>>);
 
-/// Whoever started a connection, and wants to hear of it. It is called under the queue pair's lock.
-pub(crate) type Owner = Box<dyn Fn(Event<'_>) + Send>;
-
-/// The part of a queue pair that its connection reports to.
-pub(crate) struct Reporter {
-    pub(super) source: Arc<EventSource>,
-    /// An `IBV_QPS_*` value.
-    pub(super) state: AtomicU32,
-    pub(crate) owner: Mutex<Option<Owner>>,
-    has_srq: bool,
-}
-
-impl Reporter {
-    fn report(&self, event: Event<'_>) {
-        match event {
-            Event::Established(..) if self.owner.lock().is_some() => {
-                self.state.store(IBV_QPS_RTS, Ordering::Relaxed);
-            }
-            Event::Ended { end, was_established } => {
-                self.state.store(IBV_QPS_ERR, Ordering::Relaxed);
-                if was_established && !end.is_orderly() {
-                    self.source.raise(error_event(end));
-                }
-                if self.has_srq {
-                    self.source.raise(IBV_EVENT_QP_LAST_WQE_REACHED);
-                }
-            }
-            _ => {}
-        }
-        self.tell_owner(event);
-    }
-
-    fn tell_owner(&self, event: Event<'_>) {
-        let mut owner = self.owner.lock();
-        owner.as_ref().inspect(|owner| owner(event));
-        owner.take_if(|_| matches!(event, Event::Ended { .. }));
-    }
-}
-
-fn error_event(end: &End) -> u32 {
-    match end {
-        End::TerminateSent(it) if it.cause.is_protection_error() => IBV_EVENT_QP_ACCESS_ERR,
-        End::TerminateSent(it) if it.cause.numbers().1 != 0 => IBV_EVENT_QP_REQ_ERR,
-        _ => IBV_EVENT_QP_FATAL,
-    }
-}
-
 impl Qp {
     pub(super) fn mark_domain_direct(&self) {
         if let Some((pd, ..)) = &*self.parents.lock() {
@@ -95,7 +48,7 @@ impl Qp {
         }
     }
 
-    /// A queue pair in the state INIT, as an RNIC's begin. Its real capacity is written back.
+    /// Writes the real capacity back to `asked`.
     ///
     /// # Safety
     /// The objects that `asked` names are valid.
@@ -112,12 +65,7 @@ impl Qp {
             (pd, cq(asked.send_cq)?, cq(asked.recv_cq)?, Srq::share(asked.srq))
         };
         let cap = granted(asked.cap, srq.is_some());
-        let reporter = Arc::new(Reporter {
-            source: EventSource::new(&pd.context),
-            state: AtomicU32::new(IBV_QPS_INIT),
-            owner: Mutex::new(None),
-            has_srq: srq.is_some(),
-        });
+        let reporter = Reporter::new(&pd.context, srq.is_some());
         let qp = numbers::issue(manager, |number| {
             let options = QueuePairOptions {
                 domain: pd.domain.clone(),
