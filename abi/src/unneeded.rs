@@ -2,9 +2,11 @@
 
 use std::ffi::{c_int, c_void};
 
-/// `IBV_FORK_UNNEEDED`: no page is pinned, so none needs protection from copy-on-write.
-pub(crate) extern "C" fn ibv_is_fork_initialized() -> c_int {
-    2
+use iwarp_sys::IBV_FORK_UNNEEDED;
+
+/// No page is pinned, so none needs protection from copy-on-write.
+pub(crate) extern "C" fn ibv_is_fork_initialized() -> u32 {
+    IBV_FORK_UNNEEDED
 }
 
 pub(crate) extern "C" fn ibv_fork_init() -> c_int {

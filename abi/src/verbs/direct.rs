@@ -13,12 +13,13 @@ use std::{
     time::Duration,
 };
 
-use iwarp_rnic::{Access, Alarm, Config, End, Incoming, Stage, Wait};
+use iwarp_rnic::{Alarm, Config, End, Incoming, Stage, Wait};
 use iwarp_sys::*;
 
 use self::hello::{Hello, Psn};
 use super::{
     DEEPEST, Qp, host_address,
+    memory::rights,
     numbers::{self, Group},
 };
 use crate::{
@@ -123,7 +124,7 @@ impl Qp {
         let alarms = [Some(start), Some(self.watch_for_silence(&rendezvous)?)];
         let (receive_psn, step) = (Psn::new(asked.rq_psn), Step::AwaitingRts);
         rendezvous.named = Some(Named { own, peer, receive_psn, send_psn: None, step, alarms });
-        self.pair.restrict(Access::from_bits_truncate(access));
+        self.pair.restrict(rights(access));
         self.pair.imitate_infiniband();
         self.mark_domain_direct();
         Ok(())
@@ -143,7 +144,7 @@ impl Qp {
     /// Applies the program's access flags. Under rdma_cm the regions' rights alone count.
     pub(super) fn restrict(&self, flags: u32) {
         if self.rendezvous().named.is_some() {
-            self.pair.restrict(Access::from_bits_truncate(flags));
+            self.pair.restrict(rights(flags));
         }
     }
 

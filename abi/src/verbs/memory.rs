@@ -3,13 +3,14 @@
 use std::{
     ffi::{c_int, c_uint, c_void},
     io,
+    mem::offset_of,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicUsize, Ordering},
     },
 };
 
-use iwarp_rnic::{Access, Domain, Region, Window};
+use iwarp_rnic::{Access, Domain, Region, Sge, Window};
 use iwarp_sys::*;
 
 use super::Context;
@@ -37,7 +38,29 @@ pub(super) const RIGHTS: u32 = IBV_ACCESS_LOCAL_WRITE
     | IBV_ACCESS_REMOTE_ATOMIC
     | IBV_ACCESS_MW_BIND;
 /// The flags that a device may ignore.
-const HINTS: u32 = IBV_ACCESS_HUGETLB | 0x3FF0_0000;
+const HINTS: u32 = IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE;
+
+const _: () = assert!(
+    Access::LOCAL_WRITE.bits() == IBV_ACCESS_LOCAL_WRITE
+        && Access::REMOTE_WRITE.bits() == IBV_ACCESS_REMOTE_WRITE
+        && Access::REMOTE_READ.bits() == IBV_ACCESS_REMOTE_READ
+        && Access::REMOTE_ATOMIC.bits() == IBV_ACCESS_REMOTE_ATOMIC
+        && Access::BIND.bits() == IBV_ACCESS_MW_BIND
+);
+
+// Lists of these are posted without a copy.
+const _: () = assert!(
+    size_of::<Sge>() == size_of::<ibv_sge>()
+        && align_of::<Sge>() == align_of::<ibv_sge>()
+        && offset_of!(Sge, address) == offset_of!(ibv_sge, addr)
+        && offset_of!(Sge, len) == offset_of!(ibv_sge, length)
+        && offset_of!(Sge, key) == offset_of!(ibv_sge, lkey)
+);
+
+/// The other flags' bits mean something else in [`Access`].
+pub(super) fn rights(flags: u32) -> Access {
+    Access::from_bits_truncate(flags & RIGHTS)
+}
 
 impl Pd {
     pub(crate) fn create(context: &Arc<Context>) -> Arc<Self> {
@@ -100,7 +123,7 @@ pub(crate) unsafe extern "C" fn ibv_reg_mr_iova2(
             return Err(invalid("unknown access flags"));
         }
         let base = if flags & IBV_ACCESS_ZERO_BASED == 0 { base } else { 0 };
-        let access = Access::from_bits_truncate(flags & RIGHTS);
+        let access = rights(flags);
         // SAFETY: the program keeps the memory mapped while it is registered, and by the verbs
         // rules leaves a buffer alone while it is being sent. Nobody knows the key yet.
         let region = unsafe { Region::register(&parent.domain, start.cast(), len, base, access) }?;

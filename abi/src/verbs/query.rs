@@ -111,8 +111,11 @@ pub(crate) unsafe extern "C" fn ibv_query_device(
     context: *mut ibv_context,
     attributes: *mut ibv_device_attr,
 ) -> c_int {
-    // SAFETY: see the module `verbs`.
-    status(|| check_entry(context, PORT, 0).and(unsafe { output(attributes, device_attributes()) }))
+    status(|| {
+check_entry(context, PORT, 0)?;
+// SAFETY: see the module `verbs`.
+unsafe { output(attributes, device_attributes()) }
+})
 }
 
 pub(super) unsafe extern "C" fn query_device_ex(
