@@ -134,25 +134,16 @@ constants! {
         RDMA_PS_IB = 0x13f,
     }
 
-    u32 {
-        RDMA_MAX_RESP_RES = 255,
-        RDMA_MAX_INIT_DEPTH = 255,
-    }
-
     i32 {
         RAI_PASSIVE = 1 << 0,
         RAI_NUMERICHOST = 1 << 1,
-        RAI_NOROUTE = 1 << 2,
-        RAI_FAMILY = 1 << 3,
     }
 
     i32 {
         RDMA_OPTION_ID = 0,
-        RDMA_OPTION_IB = 1,
         RDMA_OPTION_ID_TOS = 0,
         RDMA_OPTION_ID_REUSEADDR = 1,
         RDMA_OPTION_ID_AFONLY = 2,
         RDMA_OPTION_ID_ACK_TIMEOUT = 3,
-        RDMA_OPTION_IB_PATH = 1,
     }
 }

@@ -1,6 +1,7 @@
 //! The C types and constants of libibverbs and librdmacm, for reliable connections.
 //!
 //! Everything has its C name, and rdma-core's manual pages say what it means. Nothing is linked.
+//! It holds only what the crates `iwarp` and `iwarp-abi` use, with the layouts of rdma-core 44.
 //!
 //! - Enumerations are plain integers, since C may pass any value.
 //! - Every record is `Copy`, and its `Default` is all zeros.
@@ -10,6 +11,7 @@
 
 #![allow(non_camel_case_types, non_snake_case)]
 
+// Public only for the checks against rdma-core's headers. It may change in any release.
 #[macro_use]
 #[doc(hidden)]
 pub mod table;

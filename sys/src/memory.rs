@@ -57,23 +57,7 @@ constants! {
         IBV_ACCESS_ZERO_BASED = 1 << 5,
         IBV_ACCESS_ON_DEMAND = 1 << 6,
         IBV_ACCESS_HUGETLB = 1 << 7,
-        IBV_ACCESS_RELAXED_ORDERING = 1 << 20,
         IBV_ACCESS_OPTIONAL_RANGE = 0x3ff00000,
-    }
-
-    u32 {
-        IBV_REREG_MR_CHANGE_TRANSLATION = 1 << 0,
-        IBV_REREG_MR_CHANGE_PD = 1 << 1,
-        IBV_REREG_MR_CHANGE_ACCESS = 1 << 2,
-        IBV_REREG_MR_FLAGS_SUPPORTED = 0x7,
-    }
-
-    i32 {
-        IBV_REREG_MR_ERR_INPUT = -1,
-        IBV_REREG_MR_ERR_DONT_FORK_NEW = -2,
-        IBV_REREG_MR_ERR_DO_FORK_OLD = -3,
-        IBV_REREG_MR_ERR_CMD = -4,
-        IBV_REREG_MR_ERR_CMD_AND_DO_FORK_NEW = -5,
     }
 
     u32 {

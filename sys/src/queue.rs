@@ -120,13 +120,6 @@ records! {
         traffic_class: u8,
     }
 
-    /// Vendor options agreed while connecting.
-    struct ibv_ece {
-        vendor_id: u32,
-        options: u32,
-        comp_mask: u32,
-    }
-
     /// A shared receive queue.
     struct ibv_srq {
         context: *mut ibv_context,
@@ -175,10 +168,8 @@ constants! {
         IBV_QPT_RC = 2,
         IBV_QPT_UC = 3,
         IBV_QPT_UD = 4,
-        IBV_QPT_RAW_PACKET = 8,
         IBV_QPT_XRC_SEND = 9,
         IBV_QPT_XRC_RECV = 10,
-        IBV_QPT_DRIVER = 255,
     }
 
     u32 {
@@ -187,25 +178,14 @@ constants! {
         IBV_QPS_RTR = 2,
         IBV_QPS_RTS = 3,
         IBV_QPS_SQD = 4,
-        IBV_QPS_SQE = 5,
         IBV_QPS_ERR = 6,
-        IBV_QPS_UNKNOWN = 7,
-    }
-
-    u32 {
-        IBV_MIG_MIGRATED = 0,
-        IBV_MIG_REARM = 1,
-        IBV_MIG_ARMED = 2,
     }
 
     u32 {
         IBV_QP_STATE = 1 << 0,
-        IBV_QP_CUR_STATE = 1 << 1,
-        IBV_QP_EN_SQD_ASYNC_NOTIFY = 1 << 2,
         IBV_QP_ACCESS_FLAGS = 1 << 3,
         IBV_QP_PKEY_INDEX = 1 << 4,
         IBV_QP_PORT = 1 << 5,
-        IBV_QP_QKEY = 1 << 6,
         IBV_QP_AV = 1 << 7,
         IBV_QP_PATH_MTU = 1 << 8,
         IBV_QP_TIMEOUT = 1 << 9,
@@ -217,7 +197,6 @@ constants! {
         IBV_QP_MIN_RNR_TIMER = 1 << 15,
         IBV_QP_SQ_PSN = 1 << 16,
         IBV_QP_MAX_DEST_RD_ATOMIC = 1 << 17,
-        IBV_QP_PATH_MIG_STATE = 1 << 18,
         IBV_QP_CAP = 1 << 19,
         IBV_QP_DEST_QPN = 1 << 20,
         IBV_QP_RATE_LIMIT = 1 << 25,
@@ -225,11 +204,7 @@ constants! {
 
     u32 {
         IBV_QP_INIT_ATTR_PD = 1 << 0,
-        IBV_QP_INIT_ATTR_XRCD = 1 << 1,
         IBV_QP_INIT_ATTR_CREATE_FLAGS = 1 << 2,
-        IBV_QP_INIT_ATTR_MAX_TSO_HEADER = 1 << 3,
-        IBV_QP_INIT_ATTR_IND_TABLE = 1 << 4,
-        IBV_QP_INIT_ATTR_RX_HASH = 1 << 5,
         IBV_QP_INIT_ATTR_SEND_OPS_FLAGS = 1 << 6,
     }
 
@@ -237,48 +212,16 @@ constants! {
         IBV_QP_EX_WITH_RDMA_WRITE = 1 << 0,
         IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM = 1 << 1,
         IBV_QP_EX_WITH_SEND = 1 << 2,
-        IBV_QP_EX_WITH_SEND_WITH_IMM = 1 << 3,
         IBV_QP_EX_WITH_RDMA_READ = 1 << 4,
         IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP = 1 << 5,
         IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD = 1 << 6,
         IBV_QP_EX_WITH_LOCAL_INV = 1 << 7,
         IBV_QP_EX_WITH_BIND_MW = 1 << 8,
         IBV_QP_EX_WITH_SEND_WITH_INV = 1 << 9,
-        IBV_QP_EX_WITH_TSO = 1 << 10,
-        IBV_QP_EX_WITH_ATOMIC_WRITE = 1 << 12,
-    }
-
-    u32 {
-        IBV_RATE_MAX = 0,
-        IBV_RATE_2_5_GBPS = 2,
-        IBV_RATE_5_GBPS = 5,
-        IBV_RATE_10_GBPS = 3,
-        IBV_RATE_20_GBPS = 6,
-        IBV_RATE_30_GBPS = 4,
-        IBV_RATE_40_GBPS = 7,
-        IBV_RATE_60_GBPS = 8,
-        IBV_RATE_80_GBPS = 9,
-        IBV_RATE_120_GBPS = 10,
-        IBV_RATE_14_GBPS = 11,
-        IBV_RATE_56_GBPS = 12,
-        IBV_RATE_112_GBPS = 13,
-        IBV_RATE_168_GBPS = 14,
-        IBV_RATE_25_GBPS = 15,
-        IBV_RATE_100_GBPS = 16,
-        IBV_RATE_200_GBPS = 17,
-        IBV_RATE_300_GBPS = 18,
-        IBV_RATE_28_GBPS = 19,
-        IBV_RATE_50_GBPS = 20,
-        IBV_RATE_400_GBPS = 21,
-        IBV_RATE_600_GBPS = 22,
-        IBV_RATE_800_GBPS = 23,
-        IBV_RATE_1200_GBPS = 24,
     }
 
     u32 {
         IBV_SRQT_BASIC = 0,
-        IBV_SRQT_XRC = 1,
-        IBV_SRQT_TM = 2,
     }
 
     u32 {
@@ -289,8 +232,5 @@ constants! {
     u32 {
         IBV_SRQ_INIT_ATTR_TYPE = 1 << 0,
         IBV_SRQ_INIT_ATTR_PD = 1 << 1,
-        IBV_SRQ_INIT_ATTR_XRCD = 1 << 2,
-        IBV_SRQ_INIT_ATTR_CQ = 1 << 3,
-        IBV_SRQ_INIT_ATTR_TM = 1 << 4,
     }
 }

@@ -113,9 +113,6 @@ constants! {
         IBV_WR_LOCAL_INV = 7,
         IBV_WR_BIND_MW = 8,
         IBV_WR_SEND_WITH_INV = 9,
-        IBV_WR_TSO = 10,
-        IBV_WR_DRIVER1 = 11,
-        IBV_WR_ATOMIC_WRITE = 15,
     }
 
     u32 {
@@ -123,6 +120,5 @@ constants! {
         IBV_SEND_SIGNALED = 1 << 1,
         IBV_SEND_SOLICITED = 1 << 2,
         IBV_SEND_INLINE = 1 << 3,
-        IBV_SEND_IP_CSUM = 1 << 4,
     }
 }

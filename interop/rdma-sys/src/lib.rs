@@ -59,7 +59,6 @@ flag_types! {
     ibv_access_flags ibv_cq_init_attr_mask ibv_create_cq_attr_flags ibv_create_cq_wc_flags
     ibv_device_cap_flags ibv_port_cap_flags ibv_qp_attr_mask ibv_qp_create_send_ops_flags
     ibv_qp_init_attr_mask ibv_send_flags ibv_srq_attr_mask ibv_srq_init_attr_mask ibv_wc_flags
-    ibv_rereg_mr_flags ibv_qp_create_flags
 }
 
 /// Each name resolves to the constant of rdma-sys if there is one, and else to `Absent`.
@@ -74,10 +73,9 @@ macro_rules! constants {
         #[allow(unused_imports)]
         fn constants_agree() {
             use rdma_sys::{
-                ibv_atomic_cap::*, ibv_event_type::*, ibv_mig_state::*, ibv_mtu::*, ibv_mw_type::*,
-                ibv_node_type::*, ibv_port_state::*, ibv_qp_state::*, ibv_qp_type::*,
-                ibv_srq_type::*, ibv_transport_type::*, ibv_wc_opcode::*, ibv_wc_status::*,
-                ibv_wr_opcode::*, ibv_rate::*, ibv_rereg_mr_err_code::*,
+                ibv_atomic_cap::*, ibv_event_type::*, ibv_mtu::*, ibv_mw_type::*, ibv_node_type::*,
+                ibv_port_state::*, ibv_qp_state::*, ibv_qp_type::*, ibv_srq_type::*,
+                ibv_transport_type::*, ibv_wc_opcode::*, ibv_wc_status::*, ibv_wr_opcode::*,
                 rdma_cm_event_type::*, rdma_port_space::*, *,
             };
             compare(&[$((stringify!($name), $value, $name.value().or(flag!($name))),)*]);
@@ -90,7 +88,6 @@ const NOT_IN_RDMA_SYS: &[&str] = &[
     "IBV_ACCESS_OPTIONAL_RANGE",
     "IBV_LINK_LAYER_",
     "IBV_WC_STANDARD_FLAGS",
-    "RDMA_MAX_",
     "RDMA_OPTION_",
 ];
 
