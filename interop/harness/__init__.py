@@ -14,7 +14,7 @@ from .pair import (
     rdma_program,
 )
 from .process import Process, wait_until
-from .product import iwarp, listening_address
+from .product import iwarp, listening_address, test_program
 
 __all__ = [
     "GUEST_IP",
@@ -38,5 +38,6 @@ __all__ = [
     "perftest",
     "rdma_program",
     "rdmacm",
+    "test_program",
     "wait_until",
 ]

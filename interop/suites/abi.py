@@ -17,20 +17,26 @@ LOGS = {"unsupported": "iwarp does not support"}
 
 def cases() -> Iterator[Case]:
     for source in sorted(PROGRAMS.glob("*.c")):
-        yield Case(source.stem, partial(run_program, source))
+        yield Case(source.stem, partial(run_program, source.stem))
 
 
-def run_program(source: Path) -> str:
-    """Builds against rdma-core itself, and runs each test in a process of its own."""
-    program = f"./{source.stem}"
-    Host().run(*COMPILE, str(source), "-o", program, *LIBRARIES)
+def build(name: str) -> tuple[str, list[str]]:
+    """Builds a program against rdma-core itself, and returns its path and its tests."""
+    program = f"./{name}"
+    Host().run(*COMPILE, str(PROGRAMS / f"{name}.c"), "-o", program, *LIBRARIES)
     os.chmod(program, 0o755)
     tests = Host().run(program).stdout.split()
-    expect(tests, f"{source.name} has no tests")
+    expect(tests, f"{name}.c has no tests")
+    return program, tests
+
+
+def run_program(name: str) -> str:
+    """Runs each test in a process of its own."""
+    program, tests = build(name)
     failures = []
     for test in tests:
         try:
-            run_test(program, test, LOGS.get(source.stem, ""))
+            run_test(program, test, LOGS.get(name, ""))
         except Failure as failure:
             failures += [f"{test}: {failure}", *getattr(failure, "__notes__", [])]
     expect(not failures, "\n".join(failures))

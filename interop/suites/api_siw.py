@@ -8,8 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from harness import GUEST_IP, Case, Guest, Host, Siw, expect, iwarp
-
-CHECKOUT = Path(__file__).resolve().parents[2]
+from harness.product import CHECKOUT
 
 
 def cases() -> Iterator[Case]:
@@ -59,8 +58,9 @@ def commands() -> None:
     kinds = {device["name"]: device["kind"] for device in devices}
     expect(kinds == {"iwarp0": "software", "siw0": "rdma-core"}, f"the devices are {kinds}")
 
-    # No device is named, so the one that serves the address is used.
+    # The server takes the next port too.
     Guest.unused_port()
+    # No device is named, so the one that serves the address is used.
     with guest.spawn(*iwarp("perf", "--listen", address, "--connections", "1")) as server:
         guest.wait_for_listener(server, int(address.split(":")[1]) + 1)
         brief = ["--size", "4K", "--rounds", "1", "--time", "20ms", "--json"]

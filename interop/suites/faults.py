@@ -13,10 +13,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from harness import Case, Host, Process, expect, linked_hosts, listening_address
-from suites.gate import TARGET
+from harness import Case, Host, Process, expect, linked_hosts, listening_address, test_program
 
-TRAFFIC = TARGET / "debug" / "traffic"
 PORT = 7174
 DEAD_PEER_SECONDS = 5
 # Longer than any case may take, so that no timer can stand in for noticing the fault.
@@ -166,8 +164,7 @@ def connect(host: Host, server: Host, plan: tuple[str, str], *settings: str) -> 
 
 
 def traffic(host: Host, settings: tuple[str, ...], *arguments: str) -> Process:
-    expect(TRAFFIC.is_file(), f"cannot run: no {TRAFFIC}; try 'cargo test --workspace --no-run'")
-    return host.spawn("env", *PATIENT, *settings, str(TRAFFIC), *arguments)
+    return host.spawn("env", *PATIENT, *settings, test_program("traffic"), *arguments)
 
 
 def expect_service(here: Host, there: Host, server: Process, plan: tuple[str, str] = SHORT) -> None:

@@ -3,15 +3,11 @@
 Both ends are `greet` in the guest: the responder posts a Send at once, and the initiator none.
 """
 
-import os
 from collections.abc import Iterator
-from pathlib import Path
 
-from harness import GUEST_IP, HOST_IP, Case, Guest, Siw, expect, listening_address, wire
+from harness import GUEST_IP, HOST_IP, Case, Guest, Siw, expect, listening_address, test_program, wire
 from harness.relay import relay
 
-TARGET = Path(os.environ.get("CARGO_TARGET_DIR", Path(__file__).resolve().parents[2] / "target"))
-GREET = TARGET / "debug" / "greet"
 SIW_DEFAULTS = wire.Startup(revision=2, crc=False, peer_to_peer=False)
 # Several times as long as a responder waits for a hidden Write, which it cannot see.
 HOLD = 1.5
@@ -35,8 +31,7 @@ def hidden_send() -> None:
 
 def greet(settings: list[str], hold: float) -> tuple[wire.Fpdu, wire.Fpdu]:
     """The first FPDU of each end, as seen on the responder's side of the relay."""
-    expect(GREET.is_file(), f"cannot run: no {GREET}; try 'cargo test --workspace --no-run'")
-    guest, program = Guest(), ["env", *settings, str(GREET)]
+    guest, program = Guest(), ["env", *settings, test_program("greet")]
     port = guest.unused_port()
     with (
         wire.record(port) as (initiator, responder),

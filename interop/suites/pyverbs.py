@@ -25,7 +25,6 @@ FAILURES = {
     "test_rdmacm_async_traffic_external_qp": "iWARP has no CONNECT_RESPONSE event",
     "test_rdmacm_async_udp_traffic": "iWARP has no UD",
 }
-# These look at the target as soon as a Write completes, which in iWARP can be before it arrives.
 # It takes a Write's completion for its placement, which iWARP under rdma_cm does not promise.
 # So it passes or fails by chance, and never counts as passed.
 RACES = {"test_rdmacm_async_write"}

@@ -2,7 +2,6 @@
 
 import signal
 import socket
-
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass

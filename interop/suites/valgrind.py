@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from harness import Case, Host, expect, iwarp
-from suites.abi import COMPILE, LIBRARIES, PROGRAMS
+from suites.abi import PROGRAMS, build
 
 SUPPRESSIONS = "valgrind.supp"
 MEMCHECK = [
@@ -34,12 +34,10 @@ def cases() -> Iterator[Case]:
 
 
 def memcheck(name: str, options: list[str]) -> str:
-    program = f"./{name}"
-    Host().run(*COMPILE, str(PROGRAMS / f"{name}.c"), "-o", program, *LIBRARIES)
-    for path in (program, shutil.copyfile(PROGRAMS / SUPPRESSIONS, SUPPRESSIONS)):
-        os.chmod(path, 0o755)
-    tests = [test for test in Host().run(program).stdout.split() if test not in NEED_OWN_PROCESS]
-    expect(tests, f"{name}.c has no tests")
+    program, tests = build(name)
+    tests = [test for test in tests if test not in NEED_OWN_PROCESS]
+    expect(tests, f"no test of {name}.c can share a process")
+    os.chmod(shutil.copyfile(PROGRAMS / SUPPRESSIONS, SUPPRESSIONS), 0o644)
     with Host().spawn(*iwarp("run", "--", *MEMCHECK, *options, program, *tests), nobody=True) as run:
         status = run.finish(None)
         expect(status == 0, "\n".join([f"exit status {status}", *run.lines(r"^==\d+==")[:40]]))
