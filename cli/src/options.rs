@@ -7,10 +7,8 @@ use std::{
 
 use anyhow::{Context, Result};
 use clap::{Arg, ArgMatches, Args, FromArgMatches};
-use iwarp::{
-    Config, Device,
-    settings::{self, SETTINGS, Setting},
-};
+use iwarp::{Config, Device};
+use iwarp_rnic::settings::{self, SETTINGS, Setting};
 
 /// A mistake on the command line or in the environment.
 #[derive(Debug)]

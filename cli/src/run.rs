@@ -49,7 +49,7 @@ pub fn run(options: &Options) -> Result<()> {
     ensure!(!LIBRARIES.is_empty(), "`iwarp run` needs a build for glibc on x86-64 or AArch64");
     // A wrong value is better reported now than from inside the program.
     let config = options.wire.config()?;
-    iwarp::settings::prepare_pcap(&config)?;
+    iwarp_rnic::settings::prepare_pcap(&config)?;
     let folder = folder::unpack(options.lib_dir.as_deref())?;
     let mut variables = loader_variables(&folder);
     variables.extend(options.wire.variables().map(|(name, value)| (name, value.into())));

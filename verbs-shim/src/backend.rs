@@ -9,8 +9,9 @@ use std::{
 use iwarp_rnic::{self as rnic, Sge};
 
 use crate::{
-    Completion, Config, ConnectionInfo, Error, PostError, ProtectionDomain, ReadDepths, Result,
-    Stag, Stage, completion::Ticket, completion_queue::Bell, lifecycle::Lifecycle, rdma_core,
+    Agreement, Completion, Config, ConnectionInfo, End, Error, PostError, ProtectionDomain,
+    ReadDepths, Result, Stag, Stage, completion::Ticket, completion_queue::Bell,
+    lifecycle::Lifecycle, rdma_core,
 };
 
 /// Peers learn a region's address, so by default they learn only its place within a page.
@@ -101,7 +102,8 @@ impl Domain {
             Self::Software(domain) => {
                 let base = base.unwrap_or(start.addr() as u64 % PAGE);
                 // SAFETY: the caller's promise is the one needed.
-                let region = unsafe { rnic::Region::register(domain, start, len, base, access) }?;
+                let region = unsafe { rnic::Region::register(domain, start, len, base, access) };
+                let region = region.map_err(Error::from_rnic)?;
                 Ok(Registration::new([region.key(); 2], base, (region, owner)))
             }
             // SAFETY: likewise.
@@ -116,7 +118,9 @@ impl Domain {
         on_limit: impl Fn() + Send + Sync + 'static,
     ) -> Result<rnic::SharedReceiveQueue<Ticket>> {
         match self {
-            Self::Software(it) => Ok(rnic::SharedReceiveQueue::new(it, depth, sges, on_limit)?),
+            Self::Software(it) => {
+                rnic::SharedReceiveQueue::new(it, depth, sges, on_limit).map_err(Error::from_rnic)
+            }
             Self::RdmaCore(..) => Err(Error::Unsupported("shared receive queues")),
         }
     }
@@ -133,7 +137,8 @@ impl Domain {
                     number: parts.number,
                 };
                 let observer = move |event: rnic::Event<'_>| report(&parts.lifecycle, event);
-                Ok(QueuePair::Software(rnic::QueuePair::new(options, observer)?))
+                let pair = rnic::QueuePair::new(options, observer);
+                pair.map(QueuePair::Software).map_err(Error::from_rnic)
             }
             Self::RdmaCore(device, pd) => {
                 rdma_core::QueuePair::new(device, pd, parts).map(QueuePair::RdmaCore)
@@ -150,9 +155,16 @@ fn report(lifecycle: &Lifecycle, event: rnic::Event<'_>) {
             private_data: agreement.private_data.clone(),
             read_depths: agreement.read_depths,
             peer_must_send_first: agreement.peer_must_send_first,
-            wire: Some(agreement.clone()),
+            wire: Some(Agreement {
+                revision: agreement.revision,
+                crc: agreement.crc,
+                sends_markers: agreement.sends_markers,
+                receives_markers: agreement.receives_markers,
+                rtr: agreement.rtr,
+                peer_read_depths: agreement.peer_read_depths,
+            }),
         }),
-        rnic::Event::Ended { end, .. } => lifecycle.ended(end.clone()),
+        rnic::Event::Ended { end, .. } => lifecycle.ended(End::from_rnic(end.clone())),
         _ => {}
     }
 }
@@ -166,8 +178,8 @@ pub(crate) struct CompletionQueue {
 
 impl CompletionQueue {
     pub(crate) fn new(capacity: u32, bell: Arc<Bell>) -> Result<Self> {
-        let queue = rnic::CompletionQueue::new(capacity, move |notice| bell.notify(notice))?;
-        Ok(Self { queue, members: Arc::default() })
+        let queue = rnic::CompletionQueue::new(capacity, move |notice| bell.notify(notice));
+        Ok(Self { queue: queue.map_err(Error::from_rnic)?, members: Arc::default() })
     }
 
     #[inline]
@@ -188,7 +200,9 @@ pub(crate) enum QueuePair {
 impl QueuePair {
     pub(crate) fn connect(&self, peer: SocketAddr, config: &Config, data: &[u8]) -> Result<()> {
         match self {
-            Self::Software(pair) => Ok(pair.connect(None, peer, config, data)?),
+            Self::Software(pair) => {
+                pair.connect(None, peer, config, data).map_err(Error::from_rnic)
+            }
             Self::RdmaCore(pair) => pair.connect(peer, config, data),
         }
     }
@@ -200,7 +214,9 @@ impl QueuePair {
         data: &[u8],
     ) -> Result<()> {
         match self {
-            Self::Software(pair) => Ok(pair.connect_on_stream(stream, config, data)?),
+            Self::Software(pair) => {
+                pair.connect_on_stream(stream, config, data).map_err(Error::from_rnic)
+            }
             Self::RdmaCore(_) => Err(Error::Unsupported("starting on a TCP stream")),
         }
     }
@@ -212,7 +228,9 @@ impl QueuePair {
         data: &[u8],
     ) -> Result<()> {
         match (self, incoming) {
-            (Self::Software(pair), Incoming::Software(it)) => Ok(pair.accept(it, config, data)?),
+            (Self::Software(pair), Incoming::Software(it)) => {
+                pair.accept(it, config, data).map_err(Error::from_rnic)
+            }
             (Self::RdmaCore(pair), Incoming::RdmaCore(it)) => pair.accept(it, config, data),
             _ => Err(Error::invalid("the request came through another device")),
         }
@@ -316,7 +334,7 @@ impl Incoming {
 
     pub(crate) fn reject(&mut self, private_data: &[u8]) -> Result<()> {
         match self {
-            Self::Software(incoming) => Ok(incoming.reject(private_data)?),
+            Self::Software(incoming) => incoming.reject(private_data).map_err(Error::from_rnic),
             Self::RdmaCore(incoming) => incoming.reject(private_data),
         }
     }

@@ -1,6 +1,8 @@
+use std::fmt;
+
 use iwarp_rnic as rnic;
 
-use crate::{Buffer, Buffers, Error, Kind, PostError, Result, Stag, Status};
+use crate::{Buffer, Buffers, Cause, Error, Kind, PostError, Result, Stag};
 
 /// What a device keeps for each request, so that its memory lives until it is finished.
 #[derive(Debug)]
@@ -50,7 +52,7 @@ impl Completion {
 
     /// Gives the buffers of a receive the lengths that it has filled.
     #[inline]
-    pub(crate) fn trimmed(mut self) -> Self {
+    fn trimmed(mut self) -> Self {
         if self.kind == Kind::Receive {
             self.buffers.received(if self.immediate.is_some() { 0 } else { self.len as usize });
         }
@@ -64,7 +66,7 @@ impl From<rnic::Completion<Ticket>> for Completion {
         let completion = Self {
             id: done.tag.id,
             kind: done.kind,
-            status: done.status,
+            status: Status::from_rnic(done.status),
             len: done.len,
             buffers: done.tag.buffers,
             queue_pair: done.queue_pair,
@@ -78,6 +80,48 @@ impl From<rnic::Completion<Ticket>> for Completion {
 
 impl From<rnic::Refused<Ticket>> for PostError {
     fn from(refused: rnic::Refused<Ticket>) -> Self {
-        Self { error: refused.error.into(), buffers: refused.tag.buffers }
+        Self { error: Error::from_rnic(refused.error), buffers: refused.tag.buffers }
+    }
+}
+
+/// How a request ended. Anything but success means that the connection has ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Status {
+    /// It finished. For a Send or Write that means only that the transport has taken it.
+    Success,
+    /// The connection ended first.
+    Flushed,
+    /// The peer's message was longer than the receive.
+    TooLong,
+    /// It could not be carried out on this side.
+    LocalFailure,
+    /// The peer refused it.
+    Refused(Cause),
+}
+
+impl Status {
+    #[inline]
+    pub(crate) fn from_rnic(status: rnic::Status) -> Self {
+        match status {
+            rnic::Status::Success => Self::Success,
+            rnic::Status::Flushed | rnic::Status::PeerLost => Self::Flushed,
+            rnic::Status::TooLong => Self::TooLong,
+            rnic::Status::Refused(cause) => Self::Refused(cause),
+            _ => Self::LocalFailure,
+        }
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let worded = match *self {
+            Self::Success => rnic::Status::Success,
+            Self::Flushed => rnic::Status::Flushed,
+            Self::TooLong => rnic::Status::TooLong,
+            Self::LocalFailure => rnic::Status::LocalFailure,
+            Self::Refused(cause) => rnic::Status::Refused(cause),
+        };
+        worded.fmt(f)
     }
 }

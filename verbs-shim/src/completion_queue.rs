@@ -8,10 +8,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use iwarp_rnic::Notice;
+use iwarp_rnic::{self as rnic, Notice};
 
 use self::sleepers::Sleepers;
-use crate::{Completion, Event, Events, Result, Wake, backend};
+use crate::{Completion, Error, Event, Events, Result, backend};
 
 /// How long a waiter polls before it sleeps: a few round trips, each cheaper than a wake-up.
 const SPIN: Duration = Duration::from_micros(50);
@@ -38,6 +38,16 @@ const SPIN: Duration = Duration::from_micros(50);
 pub struct CompletionQueue {
     pub(crate) backend: backend::CompletionQueue,
     bell: Arc<Bell>,
+}
+
+/// Which completion an [armed](CompletionQueue::arm) queue tells of.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Wake {
+    /// The next.
+    Any,
+    /// The next that failed, or whose sender [asked for an event](crate::Work::solicited).
+    Solicited,
 }
 
 /// Where a back end reports on a completion queue.
@@ -108,7 +118,10 @@ impl CompletionQueue {
     /// make it readable. Those that are already here do not, so poll once more before sleeping.
     pub fn arm(&self, wake: Wake) -> Result<()> {
         while self.bell.channel.try_next().is_some() {}
-        self.backend.queue.arm(wake);
+        self.backend.queue.arm(match wake {
+            Wake::Any => rnic::Wake::Any,
+            Wake::Solicited => rnic::Wake::Solicited,
+        });
         Ok(())
     }
 
@@ -129,6 +142,6 @@ impl CompletionQueue {
 
     /// Changes its capacity, to no less than the completions that wait.
     pub fn resize(&self, capacity: u32) -> Result<()> {
-        Ok(self.backend.queue.resize(capacity)?)
+        self.backend.queue.resize(capacity).map_err(Error::from_rnic)
     }
 }

@@ -15,7 +15,10 @@ use self::{
     credit::{Channel, Terms},
     pending::{Claim, Pending},
 };
-pub use self::{listener::Listener, options::ConnectionOptions};
+pub use self::{
+    listener::Listener,
+    options::{ConnectionOptions, config_from_env},
+};
 use crate::{
     Buffer, Buffers, Capacity, Completion, CompletionQueue, ConnectRequest, Error, Kind,
     ProtectionDomain, QueuePair, RemoteRegion, Result, Status, Wake, Work, sync::lock,

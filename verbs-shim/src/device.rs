@@ -25,7 +25,7 @@ pub struct Capabilities {
     /// Whether a Terminate is reported with its cause. If not, it may look like any other close.
     pub terminate_causes: bool,
     /// Whether MPA can start on a TCP stream of the application's.
-    pub used_streams: bool,
+    pub existing_streams: bool,
     /// Whether solicited messages are told from others. If not, each wakes as if it were.
     pub solicited_events: bool,
     /// Immediate Data (RFC 7306).
@@ -60,7 +60,7 @@ const SOFTWARE: Capabilities = Capabilities {
     wire_options: true,
     waits_for_receives: true,
     terminate_causes: true,
-    used_streams: true,
+    existing_streams: true,
     solicited_events: true,
     immediates: true,
     atomics: true,

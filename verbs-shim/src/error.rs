@@ -1,6 +1,6 @@
 use std::{fmt, io, net::SocketAddr};
 
-use crate::{Buffers, End, Status, settings::InvalidSetting};
+use crate::{Buffers, End, Status};
 
 /// The result of most calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -62,9 +62,9 @@ pub enum Error {
     /// A request did not succeed.
     #[error("{0}")]
     Failed(Status),
-    /// An `IWARP_*` variable or an option has a wrong value.
-    #[error(transparent)]
-    Setting(#[from] InvalidSetting),
+    /// An `IWARP_*` variable has a wrong value.
+    #[error("{0}")]
+    Setting(String),
     /// The operating system or the device's driver refused.
     #[error(transparent)]
     Io(#[from] io::Error),
@@ -84,10 +84,8 @@ impl Error {
     pub(crate) fn check_limit(what: &'static str, asked: u64, limit: u64) -> Result<()> {
         if asked <= limit { Ok(()) } else { Err(Self::Limit { what, asked, limit }) }
     }
-}
 
-impl From<iwarp_rnic::Error> for Error {
-    fn from(error: iwarp_rnic::Error) -> Self {
+    pub(crate) fn from_rnic(error: iwarp_rnic::Error) -> Self {
         match error {
             iwarp_rnic::Error::Limit { what, asked, limit } => Self::Limit { what, asked, limit },
             iwarp_rnic::Error::QueueFull => Self::QueueFull,

@@ -40,6 +40,7 @@ mod completion_queue;
 mod connection;
 mod device;
 mod domain;
+mod end;
 mod error;
 mod events;
 mod lifecycle;
@@ -53,20 +54,22 @@ mod sync;
 pub mod tokio;
 mod work;
 
-pub use completion::Completion;
-pub use completion_queue::CompletionQueue;
-pub use connection::ConnectionOptions;
+pub use completion::{Completion, Status};
+pub use completion_queue::{CompletionQueue, Wake};
+pub use connection::{ConnectionOptions, config_from_env};
 pub use device::{Capabilities, Device};
 pub use domain::ProtectionDomain;
+pub use end::End;
 pub use error::{Error, PostError, Result};
 pub use events::{Event, Events};
+// Plain data only: each public method, field and trait of these is this crate's promise too.
 pub use iwarp_rnic::{
-    Agreement, Atomic, Cause, Config, End, Established, Kind, ReadDepths, Revision, Role, Rtr,
-    RtrSet, Stag, Stage, Status, Terminate, Timeouts, Wait, Wake, settings,
+    Cause, Config, Established, Kind, ReadDepths, Revision, Rtr, RtrSet, Stag, Stage, Timeouts,
+    Wait,
 };
-pub use lifecycle::ConnectionInfo;
+pub use lifecycle::{Agreement, ConnectionInfo};
 pub use listener::{ConnectRequest, Listener};
 pub use memory::{Access, Buffer, Buffers, Pool, Region, RemoteRegion, Slice, Window};
 pub use queue_pair::{Capacity, QueuePair};
 pub use shared_receives::SharedReceiveQueue;
-pub use work::{Source, Work};
+pub use work::{Atomic, Source, Work};

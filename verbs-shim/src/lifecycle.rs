@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use crate::{Agreement, End, Event, Events, ReadDepths, sync::Watched};
+use crate::{End, Event, Events, ReadDepths, Revision, Rtr, sync::Watched};
 
 /// What is known of an established connection.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -20,6 +20,24 @@ pub struct ConnectionInfo {
     pub peer_must_send_first: bool,
     /// What MPA negotiated. Only the software device tells.
     pub wire: Option<Agreement>,
+}
+
+/// What the two MPA startup frames have settled.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Agreement {
+    /// The MPA revision.
+    pub revision: Revision,
+    /// Whether FPDUs carry a CRC.
+    pub crc: bool,
+    /// Whether this side sends markers.
+    pub sends_markers: bool,
+    /// Whether the peer sends markers.
+    pub receives_markers: bool,
+    /// The negotiated ready-to-receive message.
+    pub rtr: Option<Rtr>,
+    /// The peer's read depths, if it stated them.
+    pub peer_read_depths: Option<ReadDepths>,
 }
 
 /// Where a back end reports on a queue pair's connection.

@@ -7,7 +7,7 @@ use std::{
 
 use iwarp_rnic as rnic;
 
-use crate::{Config, Device, Error, Events, ReadDepths, Result, backend};
+use crate::{Config, Device, End, Error, Events, ReadDepths, Result, backend};
 
 /// A listening port. Dropping it frees the port, and rejects the requests that wait.
 ///
@@ -70,9 +70,9 @@ impl ConnectRequest {
     /// (RFC 5044 §7.1.3). The connection belongs to the software device.
     pub fn on_stream(stream: TcpStream, config: &Config) -> Result<Self> {
         let peer = stream.peer_addr().ok();
-        let incoming = rnic::Incoming::on_stream(stream, config);
-        let backend =
-            backend::Incoming::Software(incoming.map_err(|end| Error::Connect { peer, end })?);
+        let incoming = rnic::Incoming::on_stream(stream, config)
+            .map_err(|end| Error::Connect { peer, end: End::from_rnic(end) })?;
+        let backend = backend::Incoming::Software(incoming);
         Ok(Self { backend, device: Device::software(), config: config.clone() })
     }
 

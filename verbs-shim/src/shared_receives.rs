@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
 use crate::{
-    Buffers, Capacity, CompletionQueue, Event, Events, PostError, ProtectionDomain, QueuePair,
-    Result, completion::Ticket, queue_pair::submit_receive,
+    Buffers, Capacity, CompletionQueue, Error, Event, Events, PostError, ProtectionDomain,
+    QueuePair, Result, completion::Ticket, queue_pair::submit_receive,
 };
 
 /// Receives that any of its queue pairs may consume. Clones are the same queue.
@@ -56,7 +56,7 @@ impl SharedReceiveQueue {
 
     /// Asks for one [`Event::ReceiveLimit`], when a message leaves fewer than `limit` receives.
     pub fn set_limit(&self, limit: u32) -> Result<()> {
-        Ok(self.backend.set_limit(limit)?)
+        self.backend.set_limit(limit).map_err(Error::from_rnic)
     }
 
     /// Where that is reported.

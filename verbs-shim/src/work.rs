@@ -5,8 +5,8 @@ use std::io::IoSlice;
 use iwarp_rnic::{self as rnic, Action, Binding, Operation, Payload, Remote};
 
 use crate::{
-    Access, Atomic, Buffer, Buffers, Error, PostError, ProtectionDomain, RemoteRegion, Result,
-    Slice, Stag, Window,
+    Access, Buffer, Buffers, Error, PostError, ProtectionDomain, RemoteRegion, Result, Slice, Stag,
+    Window,
     completion::Ticket,
     memory::{Sges, Use},
 };
@@ -39,6 +39,30 @@ impl<'a, const N: usize> From<&'a [u8; N]> for Source<'a> {
     fn from(bytes: &'a [u8; N]) -> Self {
         bytes.as_slice().into()
     }
+}
+
+/// An operation on an aligned 64-bit word, in the masked form of RFC 7306 §5.1.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Atomic {
+    /// Adds, field by field.
+    FetchAdd {
+        /// The addend.
+        add: u64,
+        /// The top bit of each field, whose carry is dropped. Zero makes the word one field.
+        mask: u64,
+    },
+    /// Replaces some bits if some bits match.
+    CompareSwap {
+        /// What the word has to hold.
+        compare: u64,
+        /// Which bits have to match.
+        compare_mask: u64,
+        /// What it then gets.
+        swap: u64,
+        /// Which bits are replaced.
+        swap_mask: u64,
+    },
 }
 
 /// A request for the send queue. It is signaled unless made [unsignaled](Self::unsignaled).
@@ -129,6 +153,12 @@ impl<'a> Work<'a> {
     /// Applies `operation` to the aligned word at the start of `target` (RFC 7306). The word's old
     /// value fills the 8 bytes of `result`, in this host's byte order.
     pub fn atomic(result: Buffer, target: RemoteRegion, operation: Atomic) -> Self {
+        let operation = match operation {
+            Atomic::FetchAdd { add, mask } => rnic::Atomic::FetchAdd { add, mask },
+            Atomic::CompareSwap { compare, compare_mask, swap, swap_mask } => {
+                rnic::Atomic::CompareSwap { compare, compare_mask, swap, swap_mask }
+            }
+        };
         Self::new(What::Transfer(Operation::Atomic(place(target), operation), target.len), result)
     }
 

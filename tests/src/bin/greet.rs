@@ -4,7 +4,7 @@
 
 use std::{env, error::Error, net::SocketAddr};
 
-use iwarp::{Capacity, Config, Device, Work, settings::SETTINGS};
+use iwarp::{Capacity, Device, Work};
 
 const GREETING: &[u8] = b"the responder's greeting";
 const USAGE: &str = "usage: greet listen|connect DEVICE ADDR:PORT";
@@ -13,8 +13,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<String> = env::args().skip(1).collect();
     let [role, device, address] = &arguments[..] else { return Err(USAGE.into()) };
     let (device, address): (_, SocketAddr) = (Device::open(device)?, address.parse()?);
-    let mut config = Config::default();
-    SETTINGS.iter().try_for_each(|setting| setting.apply_variable(&mut config))?;
+    let config = iwarp::config_from_env()?;
 
     let (domain, completions) = (device.protection_domain()?, device.completion_queue(8)?);
     let pair = domain.queue_pair(&completions, &completions, Capacity::new(4, 4))?;

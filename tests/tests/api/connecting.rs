@@ -155,7 +155,7 @@ fn mpa_starts_on_a_used_stream() {
     let (client, server) = (Endpoint::default(), Endpoint::default());
     near.write_all(b"upgrade").unwrap();
     let started = client.pair.connect_on_stream(near, &config, b"data");
-    if !device().capabilities().used_streams {
+    if !device().capabilities().existing_streams {
         return assert!(matches!(started, Err(Error::Unsupported(_))));
     }
     started.unwrap();

@@ -67,10 +67,14 @@ fn assert_terminated(offender: &Endpoint, victim: &Endpoint, cause: Cause) {
         other => panic!("{other:?}"),
     });
     if device().capabilities().terminate_causes {
-        let [End::TerminateSent(sent), End::TerminateReceived(received)] = &ends else {
+        let [
+            End::TerminateSent { cause: sent, .. },
+            End::TerminateReceived { cause: received, .. },
+        ] = ends
+        else {
             panic!("{ends:?}");
         };
-        assert_eq!([sent.cause, received.cause], [cause; 2]);
+        assert_eq!([sent, received], [cause; 2]);
     }
 }
 

@@ -121,7 +121,7 @@ pub fn lacks<T>(capability: bool, attempt: impl FnOnce() -> Result<T, Error>) ->
 pub fn refusal(sender: &Endpoint, work: Work<'_>) -> Cause {
     sender.pair.post(work).unwrap();
     match sender.event() {
-        Event::Disconnected(End::TerminateReceived(terminate)) => terminate.cause,
+        Event::Disconnected(End::TerminateReceived { cause, .. }) => cause,
         other => panic!("{other:?}"),
     }
 }

@@ -79,7 +79,8 @@ fn a_corrupt_first_frame_gets_a_close_and_no_terminate() {
         peer.send_bytes(&frame);
         assert_eq!(peer.rest(), [], "{request:?} {rtr}");
         assert_all_flushed(&server);
-        assert!(matches!(server.pair.wait_ended(), End::Mpa(iwarp_mpa::Error::Crc)));
+        let end = server.pair.wait_ended();
+        assert!(matches!(&end, End::Mpa { reason, .. } if reason.contains("wrong CRC")), "{end:?}");
     }
 }
 

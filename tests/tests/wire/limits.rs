@@ -55,7 +55,7 @@ fn private_data_is_refused_by_its_stated_length() {
             let (client, listener) = dialing(&patient());
             let mut peer = Peer::accept(&listener);
             peer.send_bytes(&frame(len).into_reply().encode()[..20]);
-            assert!(matches!(connect_failed(&client), End::Mpa(_)));
+            assert!(matches!(connect_failed(&client), End::Mpa { .. }));
         }
         let mut peer = Peer::dial(listener.address());
         peer.send_startup(&frame(512));
@@ -162,7 +162,7 @@ fn responses_that_nobody_reads_do_not_pile_up() {
             peer.send(&Segment::read_request(msn, remote.key.0, remote.address, 1 << 20));
         }
         let end = disconnected(&server);
-        assert!(matches!(&end, End::TerminateSent(it) if it.cause == Cause::NO_BUFFER), "{end:?}");
+        assert!(matches!(end, End::TerminateSent { cause: Cause::NO_BUFFER, .. }), "{end:?}");
         assert_comes_to_rest();
         assert!(memory() < before + (2 << 20), "{before} to {}", memory());
     });

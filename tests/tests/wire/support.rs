@@ -70,7 +70,7 @@ pub fn assert_terminates(endpoint: &Endpoint, peer: &mut Peer, cause: Cause) {
     assert_eq!(peer.message().cause(), cause);
     assert_eq!(peer.rest(), []);
     let end = disconnected(endpoint);
-    assert!(matches!(&end, End::TerminateSent(sent) if sent.cause == cause), "{end:?}");
+    assert!(matches!(end, End::TerminateSent { cause: it, .. } if it == cause), "{end:?}");
 }
 
 /// An idle endpoint in the protection domain of `other`.

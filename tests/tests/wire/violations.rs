@@ -72,7 +72,7 @@ fn a_terminate_is_reported_and_not_answered() {
     peer.send(&Segment::untagged(Segment::TERMINATE, 2, 1, &[0x12, 2, 0, 0]));
     assert_eq!(peer.rest(), []);
     let end = disconnected(&server);
-    assert!(matches!(&end, End::TerminateReceived(it) if it.cause == Cause::NO_BUFFER), "{end:?}");
+    assert!(matches!(end, End::TerminateReceived { cause: Cause::NO_BUFFER, .. }), "{end:?}");
     assert_eq!(server.received().status, Status::Flushed);
 }
 

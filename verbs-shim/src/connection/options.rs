@@ -1,6 +1,12 @@
 use std::net::SocketAddr;
 
-use crate::{Config, Device, ProtectionDomain, Result, settings};
+use crate::{Config, Device, Error, ProtectionDomain, Result};
+
+/// The default [`Config`], changed by the variables that are set and not empty: `IWARP_CRC=off`,
+/// `IWARP_LINGER=2s` and so on. `iwarp ping --help` lists them.
+pub fn config_from_env() -> Result<Config> {
+    iwarp_rnic::settings::from_env().map_err(|invalid| Error::Setting(invalid.to_string()))
+}
 
 /// How to make a [`Connection`](crate::blocking::Connection).
 #[derive(Debug, Clone)]
@@ -25,9 +31,9 @@ impl Default for ConnectionOptions {
 }
 
 impl ConnectionOptions {
-    /// The default, changed by the `IWARP_*` variables.
+    /// The default, with [the configuration that the environment sets](config_from_env).
     pub fn from_env() -> Result<Self> {
-        Ok(Self { config: settings::from_env()?, ..Self::default() })
+        Ok(Self { config: config_from_env()?, ..Self::default() })
     }
 
     pub(super) fn domain_for(&self, address: SocketAddr) -> Result<ProtectionDomain> {

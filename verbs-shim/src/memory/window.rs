@@ -44,7 +44,9 @@ pub struct Window {
 impl Window {
     pub(crate) fn new(domain: &ProtectionDomain) -> Result<Self> {
         let backend = match domain.backend() {
-            backend::Domain::Software(domain) => rnic::Window::new(domain)?,
+            backend::Domain::Software(domain) => {
+                rnic::Window::new(domain).map_err(Error::from_rnic)?
+            }
             backend::Domain::RdmaCore(..) => return Err(Error::Unsupported("memory windows")),
         };
         Ok(Self { backend, bindings: AtomicU8::new(0), _domain: domain.clone() })

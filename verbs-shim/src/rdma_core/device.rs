@@ -54,7 +54,7 @@ impl Device {
             wire_options: false,
             waits_for_receives: !is_iwarp,
             terminate_causes: false,
-            used_streams: false,
+            existing_streams: false,
             solicited_events: false,
             immediates: false,
             atomics: false,

@@ -10,7 +10,8 @@ mod soak;
 
 use std::{env, error::Error, net::SocketAddr, process, thread};
 
-use iwarp::{Device, settings};
+use iwarp::{Device, config_from_env};
+use iwarp_rnic::settings::parse_time;
 
 use crate::{
     plan::{Ending, Plan},
@@ -29,7 +30,7 @@ fn main() {
 }
 
 fn run(arguments: &[&str]) -> Result {
-    let time = |text| settings::parse_time(text).ok_or(USAGE);
+    let time = |text| parse_time(text).ok_or(USAGE);
     match *arguments {
         ["soak"] => soak::run(soak::DEFAULT_TIME, fastrand::u64(..)),
         ["soak", duration] => soak::run(time(duration)?, fastrand::u64(..)),
@@ -38,14 +39,14 @@ fn run(arguments: &[&str]) -> Result {
         ["connect", address, requests, ending] => {
             let ending = Ending::named(ending).ok_or(USAGE)?;
             let plan = Plan { seed: 1, requests: requests.parse()?, ending };
-            report(Session::connect(address.parse()?, &settings::from_env()?, plan)?)
+            report(Session::connect(address.parse()?, &config_from_env()?, plan)?)
         }
         _ => Err(USAGE.into()),
     }
 }
 
 fn listen(address: SocketAddr) -> Result {
-    let listener = Device::software().listen(address, &settings::from_env()?)?;
+    let listener = Device::software().listen(address, &config_from_env()?)?;
     println!("listening on {}", listener.address());
     loop {
         let request = listener.requests().next();

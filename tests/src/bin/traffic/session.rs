@@ -9,8 +9,9 @@ use std::{
 use fastrand::Rng;
 use iwarp::{
     Access, Buffer, Buffers, Capacity, Completion, CompletionQueue, Config, ConnectRequest, Device,
-    End, Kind, Pool, QueuePair, Region, RemoteRegion, Role, Stag, Window, Work,
+    End, Kind, Pool, QueuePair, Region, RemoteRegion, Stag, Window, Work,
 };
+use iwarp_rnic::Role;
 
 use crate::{
     Result, ensure,

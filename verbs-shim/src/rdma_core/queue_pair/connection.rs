@@ -7,13 +7,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use iwarp_rnic::{Operation, Remote};
+use iwarp_rnic::{Operation, Remote, Role, Status};
 use iwarp_sys::*;
 
 use super::requests::{Progress, Requests};
 use crate::{
-    Cause, Config, ConnectionInfo, End, Error, ReadDepths, Result, Role, Rtr, RtrSet, Stag, Stage,
-    Status, Wait,
+    Cause, Config, ConnectionInfo, End, Error, ReadDepths, Result, Rtr, RtrSet, Stag, Stage, Wait,
     lifecycle::Lifecycle,
     rdma_core::{
         Device, Incoming, PORT_RETRIES, Pd,
@@ -78,7 +77,8 @@ pub(super) struct Connection {
     redials: u8,
     /// When to stop waiting, and with what result.
     deadline: Option<(Instant, End)>,
-    failure: Option<End>,
+    /// The first error that the device reported, in words.
+    failure: Option<String>,
 }
 
 fn is_port_taken(error: &io::Error) -> bool {
@@ -242,7 +242,7 @@ impl Connection {
             RDMA_CM_EVENT_REJECTED
                 if event.status != -libc::ECONNREFUSED || !event.private_data.is_empty() =>
             {
-                self.close(End::rejected(event.private_data));
+                self.close(End::Rejected { private_data: event.private_data, read_depths: None });
             }
             RDMA_CM_EVENT_TIMEWAIT_EXIT | RDMA_CM_EVENT_ADDR_CHANGE => {}
             _ if event.status < 0 => return Err(io::Error::from_raw_os_error(-event.status)),
@@ -298,7 +298,7 @@ impl Connection {
             IBV_EVENT_QP_FATAL | IBV_EVENT_CQ_ERR => "a fatal error on the connection",
             _ => return,
         };
-        self.fail_soon(Some(io::Error::other(format!("the device reports {what}")).into()));
+        self.fail_soon(Some(format!("the device reports {what}")));
     }
 
     fn on_timer(&mut self, now: Instant) {
@@ -321,7 +321,7 @@ impl Connection {
         let outcome = self.harvest().and_then(|()| self.submit());
         self.unless_failed(outcome);
         if self.requests.overflowed {
-            self.close(End::TerminateSent(Box::new(Cause::LOCAL_CATASTROPHE.into())));
+            self.close(End::TerminateSent { cause: Cause::LOCAL_CATASTROPHE });
         }
     }
 
@@ -339,9 +339,7 @@ impl Connection {
                     }
                 }
                 Progress::Failed(Status::Flushed) => self.fail_soon(None),
-                Progress::Failed(status) => {
-                    self.fail_soon(Some(io::Error::other(status.to_string()).into()))
-                }
+                Progress::Failed(status) => self.fail_soon(Some(status.to_string())),
             }
         }
         Ok(())
@@ -360,7 +358,7 @@ impl Connection {
         if let Err(error) = submitted {
             // A device refuses requests once the connection is down, and says why a little later.
             self.fail_soon(None);
-            self.give_up_after(LAST_WORDS, error.into());
+            self.give_up_after(LAST_WORDS, End::transport(error));
         } else if self.stage == Stage::Closing && !self.requests.has_sends() {
             link.is_closing = true;
             link.id.disconnect()?;
@@ -381,7 +379,7 @@ impl Connection {
     }
 
     /// The connection is lost. Its end waits for rdma_cm's event, and so for the cause.
-    fn fail_soon(&mut self, cause: Option<End>) {
+    fn fail_soon(&mut self, cause: Option<String>) {
         self.failure = self.failure.take().or(cause);
         if let Some(link) = self.link.as_mut().filter(|link| !link.is_closing) {
             link.is_closing = true;
@@ -392,7 +390,7 @@ impl Connection {
 
     fn unless_failed(&mut self, outcome: io::Result<()>) {
         if let Err(error) = outcome {
-            self.close(error.into());
+            self.close(End::transport(error));
         }
     }
 
@@ -411,7 +409,7 @@ impl Connection {
             }
         }
         let end = match (self.failure.take(), end) {
-            (Some(failure), _) => failure,
+            (Some(failure), _) => End::transport(io::Error::other(failure)),
             (None, End::Closed) if self.stage == Stage::Connecting => {
                 End::Interrupted(Wait::FirstFrame)
             }

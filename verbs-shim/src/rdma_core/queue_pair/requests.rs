@@ -2,12 +2,11 @@
 
 use std::{collections::VecDeque, io};
 
-use iwarp_rnic::{self as rnic, Action, Capacity, Operation, Outlet, Payload, Sge};
+use iwarp_rnic::{self as rnic, Action, Capacity, Operation, Outlet, Payload, Sge, Status};
 use iwarp_sys::*;
 
 use crate::{
     Access, Buffers, Cause, Error, Kind, Pool, PostError, ProtectionDomain, Region, Result, Slice,
-    Status,
     backend::Parts,
     completion::Ticket,
     memory::{Sges, Use},
