@@ -6,10 +6,9 @@ mod listener;
 mod options;
 mod pending;
 
-use std::{
-    net::SocketAddr,
-    sync::{Mutex, MutexGuard},
-};
+use std::{net::SocketAddr, sync::MutexGuard};
+
+use iwarp_rnic::sync::Mutex;
 
 use self::{
     credit::{Channel, Terms},
@@ -21,7 +20,7 @@ pub use self::{
 };
 use crate::{
     Buffer, Buffers, Capacity, Completion, CompletionQueue, ConnectRequest, Error, Kind,
-    ProtectionDomain, QueuePair, RemoteRegion, Result, Status, Wake, Work, sync::lock,
+    ProtectionDomain, QueuePair, RemoteRegion, Result, Status, Wake, Work,
 };
 
 /// How many requests are with the device at once. More wait their turn.
@@ -262,6 +261,6 @@ impl Connection {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        lock(&self.state)
+        self.state.lock()
     }
 }

@@ -1,9 +1,11 @@
-//! Waiting, and locking without poisoning: no critical section leaves its data half changed.
+//! Waiting for a change, in a thread or in a task.
 
 use std::{
-    sync::{Condvar, Mutex, MutexGuard, PoisonError},
+    sync::{Condvar, PoisonError},
     time::Instant,
 };
+
+use iwarp_rnic::sync::Mutex;
 
 /// Repeats `check` after each notification, until it finds something.
 pub(crate) async fn until<R>(tasks: &event_listener::Event, check: impl Fn() -> Option<R>) -> R {
@@ -16,11 +18,6 @@ pub(crate) async fn until<R>(tasks: &event_listener::Event, check: impl Fn() -> 
     }
 }
 
-#[inline]
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// A value whose changes threads can wait for.
 #[derive(Debug, Default)]
 pub(crate) struct Watched<T> {
@@ -31,11 +28,11 @@ pub(crate) struct Watched<T> {
 
 impl<T> Watched<T> {
     pub(crate) fn get<R>(&self, read: impl FnOnce(&T) -> R) -> R {
-        read(&lock(&self.value))
+        read(&self.value.lock())
     }
 
     pub(crate) fn update(&self, change: impl FnOnce(&mut T)) {
-        change(&mut lock(&self.value));
+        change(&mut self.value.lock());
         self.changed.notify_all();
         self.tasks.notify(usize::MAX);
     }
@@ -47,7 +44,7 @@ impl<T> Watched<T> {
 
     /// Waits until `check` finds something.
     pub(crate) fn wait_for<R>(&self, check: impl Fn(&T) -> Option<R>) -> R {
-        let mut value = lock(&self.value);
+        let mut value = self.value.lock();
         loop {
             if let Some(found) = check(&value) {
                 return found;
@@ -59,7 +56,7 @@ impl<T> Watched<T> {
     /// Waits until `is_ready` holds, and returns whether that was before the `deadline`.
     pub(crate) fn wait_until(&self, deadline: Instant, is_ready: impl Fn(&T) -> bool) -> bool {
         let wait = deadline.saturating_duration_since(Instant::now());
-        let woken = self.changed.wait_timeout_while(lock(&self.value), wait, |it| !is_ready(it));
+        let woken = self.changed.wait_timeout_while(self.value.lock(), wait, |it| !is_ready(it));
         !woken.unwrap_or_else(PoisonError::into_inner).1.timed_out()
     }
 }

@@ -1,11 +1,10 @@
 //! Requests that are with the device, and the futures that wait for them.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex},
-};
+use std::{collections::HashMap, sync::Arc};
 
-use crate::{Completion, Result, sync::lock};
+use iwarp_rnic::sync::Mutex;
+
+use crate::{Completion, Kind, Result};
 
 /// Where one completion will be put. If its future is dropped, so is the completion.
 #[derive(Debug, Default, Clone)]
@@ -13,7 +12,7 @@ pub(super) struct Claim(Arc<Mutex<Option<Completion>>>);
 
 impl Claim {
     pub(super) fn take(&self) -> Option<Completion> {
-        lock(&self.0).take()
+        self.0.lock().take()
     }
 }
 
@@ -39,10 +38,10 @@ impl Pending {
     pub(super) fn finished(&mut self, mut completion: Completion) {
         if let Some(claim) = self.claims.remove(&completion.id) {
             // Another send may be waiting for the buffer, and this future may never be polled.
-            if completion.kind == crate::Kind::Send {
+            if completion.kind == Kind::Send {
                 completion.buffers = Default::default();
             }
-            *lock(&claim.0) = Some(completion);
+            *claim.0.lock() = Some(completion);
         }
     }
 }

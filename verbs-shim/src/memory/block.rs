@@ -8,14 +8,14 @@ use std::{
     ptr::NonNull,
     slice,
     sync::{
-        Arc, Mutex,
+        Arc,
         atomic::{AtomicU8, AtomicU64, Ordering},
     },
 };
 
-use iwarp_rnic::{self as rnic, Sge};
+use iwarp_rnic::{self as rnic, Sge, sync::Mutex};
 
-use crate::{Access, Error, ProtectionDomain, Region, Result, Stag, backend, sync::lock};
+use crate::{Access, Error, ProtectionDomain, Region, Result, Stag, backend};
 
 pub(super) const CACHE_LINE: usize = 64;
 
@@ -123,12 +123,12 @@ impl Slots {
 
     #[inline]
     pub(super) fn take(self: &Arc<Self>) -> Option<Slot> {
-        let offset = lock(&self.free).pop()?;
+        let offset = self.free.lock().pop()?;
         Some(Slot { slots: self.clone(), offset })
     }
 
     pub(super) fn available(&self) -> usize {
-        lock(&self.free).len()
+        self.free.lock().len()
     }
 }
 
@@ -169,7 +169,7 @@ impl Slot {
 impl Drop for Slot {
     #[inline]
     fn drop(&mut self) {
-        lock(&self.slots.free).push(self.offset);
+        self.slots.free.lock().push(self.offset);
     }
 }
 

@@ -3,19 +3,18 @@
 use std::{
     collections::{BTreeMap, HashMap},
     io,
-    sync::{Arc, Mutex, OnceLock, Weak},
+    sync::{Arc, OnceLock, Weak},
     thread,
     time::Instant,
 };
 
-use iwarp_rnic::EventQueue;
+use iwarp_rnic::{EventQueue, sync::Mutex};
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::{
     devices,
     ffi::{CmEvent, EventChannel, Key},
 };
-use crate::sync::lock;
 
 /// What can happen to a listener or a queue pair.
 #[derive(Debug)]
@@ -45,7 +44,7 @@ pub(super) struct Subscription(&'static Pump, Key);
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        lock(&self.0.handlers).remove(&self.1);
+        self.0.handlers.lock().remove(&self.1);
     }
 }
 
@@ -54,7 +53,7 @@ impl Pump {
     pub(super) fn get() -> io::Result<&'static Self> {
         static PUMP: OnceLock<Pump> = OnceLock::new();
         static STARTING: Mutex<()> = Mutex::new(());
-        let _starting = lock(&STARTING);
+        let _starting = STARTING.lock();
         if let Some(pump) = PUMP.get() {
             return Ok(pump);
         }
@@ -69,12 +68,12 @@ impl Pump {
     }
 
     pub(super) fn subscribe(&'static self, key: Key, handler: Weak<dyn Handler>) -> Subscription {
-        lock(&self.handlers).insert(key, handler);
+        self.handlers.lock().insert(key, handler);
         Subscription(self, key)
     }
 
     pub(super) fn wake_at(&self, deadline: Instant, handler: Weak<dyn Handler>) {
-        let mut timers = lock(&self.timers);
+        let mut timers = self.timers.lock();
         if timers.first_key_value().is_none_or(|(first, _)| deadline < *first) {
             self.timers_changed.push(());
         }
@@ -87,13 +86,13 @@ impl Pump {
         let descriptors: Vec<_> = contexts().flat_map(|it| it.descriptors()).chain(own).collect();
         let mut waits: Vec<_> =
             descriptors.iter().map(|it| PollFd::new(it, PollFlags::IN)).collect();
-        let find = |key| lock(&self.handlers).get(&key).and_then(Weak::upgrade);
+        let find = |key| self.handlers.lock().get(&key).and_then(Weak::upgrade);
         let tell = |handler: Option<Arc<dyn Handler>>, happening| {
             handler.inspect(|handler| handler.handle(happening));
         };
         loop {
             while self.timers_changed.try_pop().is_some() {}
-            let next = lock(&self.timers).first_key_value().map(|(deadline, _)| *deadline);
+            let next = self.timers.lock().first_key_value().map(|(deadline, _)| *deadline);
             let timeout =
                 next.and_then(|it| it.saturating_duration_since(Instant::now()).try_into().ok());
             rustix::io::retry_on_intr(|| poll(&mut waits, timeout.as_ref()))?;
@@ -118,7 +117,7 @@ impl Pump {
     }
 
     fn take_due(&self) -> Vec<Weak<dyn Handler>> {
-        let mut timers = lock(&self.timers);
+        let mut timers = self.timers.lock();
         let first = timers.first_entry().filter(|first| *first.key() <= Instant::now());
         first.map(|first| first.remove()).unwrap_or_default()
     }

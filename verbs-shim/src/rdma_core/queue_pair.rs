@@ -7,12 +7,12 @@ use std::{
     fmt,
     net::SocketAddr,
     sync::{
-        Arc, Mutex, MutexGuard, Weak,
+        Arc, MutexGuard, Weak,
         atomic::{AtomicUsize, Ordering},
     },
 };
 
-use iwarp_rnic::{self as rnic, Sge};
+use iwarp_rnic::{self as rnic, Sge, sync::Mutex};
 
 pub(super) use self::connection::HIDDEN_SENDS;
 use self::{connection::Connection, requests::Requests};
@@ -20,9 +20,7 @@ use super::{
     Device, Incoming, Pd,
     pump::{Handler, Happening},
 };
-use crate::{
-    Config, Error, PostError, Result, Stage, backend::Parts, completion::Ticket, sync::lock,
-};
+use crate::{Config, Error, PostError, Result, Stage, backend::Parts, completion::Ticket};
 
 pub(crate) struct QueuePair {
     shared: Arc<Shared>,
@@ -33,7 +31,7 @@ struct Shared(Mutex<Connection>);
 
 impl Handler for Shared {
     fn handle(&self, happening: Happening) {
-        lock(&self.0).handle(happening);
+        self.0.lock().handle(happening);
     }
 }
 
@@ -51,7 +49,7 @@ impl QueuePair {
     }
 
     fn idle(&self) -> Result<MutexGuard<'_, Connection>> {
-        let connection = lock(&self.shared.0);
+        let connection = self.shared.0.lock();
         match connection.stage {
             Stage::Idle => Ok(connection),
             _ => Err(Error::invalid("the queue pair has already been connected or closed")),
@@ -72,26 +70,26 @@ impl QueuePair {
     }
 
     pub(crate) fn posting(&self) -> Posting<'_> {
-        Posting(lock(&self.shared.0))
+        Posting(self.shared.0.lock())
     }
 
     pub(crate) fn stage(&self) -> Stage {
-        lock(&self.shared.0).stage
+        self.shared.0.lock().stage
     }
 
     pub(crate) fn peer(&self) -> Option<SocketAddr> {
-        lock(&self.shared.0).peer
+        self.shared.0.lock().peer
     }
 
     pub(crate) fn disconnect(&self) {
-        lock(&self.shared.0).disconnect();
+        self.shared.0.lock().disconnect();
     }
 }
 
 impl Drop for QueuePair {
     fn drop(&mut self) {
         self.memberships.iter().for_each(|members| members.leave(&self.shared));
-        lock(&self.shared.0).close_silently();
+        self.shared.0.lock().close_silently();
     }
 }
 
@@ -133,7 +131,7 @@ impl Members {
     const MAX_POLLED: usize = 8;
 
     fn join(&self, shared: &Arc<Shared>) {
-        let mut pairs = lock(&self.pairs);
+        let mut pairs = self.pairs.lock();
         if pairs.last().is_none_or(|last| last.as_ptr() != Arc::as_ptr(shared)) {
             pairs.push(Arc::downgrade(shared));
         }
@@ -141,7 +139,7 @@ impl Members {
     }
 
     fn leave(&self, shared: &Arc<Shared>) {
-        let mut pairs = lock(&self.pairs);
+        let mut pairs = self.pairs.lock();
         pairs.retain(|pair| pair.as_ptr() != Arc::as_ptr(shared));
         self.count.store(pairs.len(), Ordering::Relaxed);
     }
@@ -155,9 +153,9 @@ impl Members {
     }
 
     fn drive_each(&self) {
-        let Ok(pairs) = self.pairs.try_lock() else { return };
+        let Some(pairs) = self.pairs.try_lock() else { return };
         for pair in pairs.iter().filter_map(Weak::upgrade) {
-            if let Ok(mut connection) = pair.0.try_lock() {
+            if let Some(mut connection) = pair.0.try_lock() {
                 connection.advance();
             }
         }
