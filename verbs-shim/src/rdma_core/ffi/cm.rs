@@ -115,8 +115,6 @@ fn address(storage: libc::sockaddr_storage) -> Option<SocketAddr> {
     }
 }
 
-// SAFETY, for each call below: the identifier exists, and the other arguments outlive the call.
-#[allow(clippy::undocumented_unsafe_blocks)]
 impl CmId {
     pub(crate) fn key(&self) -> Key {
         self.handle.key()
@@ -124,35 +122,42 @@ impl CmId {
 
     /// The context of the device that it is bound to, if any.
     pub(crate) fn device(&self) -> Key {
+        // SAFETY: the identifier exists.
         Key(unsafe { (*self.handle.as_ptr()).verbs }.addr())
     }
 
     pub(crate) fn local(&self) -> Option<SocketAddr> {
+        // SAFETY: the identifier exists.
         address(unsafe { (*self.handle.as_ptr()).route.addr.src_storage })
     }
 
     pub(crate) fn peer(&self) -> Option<SocketAddr> {
+        // SAFETY: the identifier exists.
         address(unsafe { (*self.handle.as_ptr()).route.addr.dst_storage })
     }
 
     pub(crate) fn bind(&self, local: SocketAddr) -> io::Result<()> {
         let local = SockAddr::from(local);
+        // SAFETY: the identifier exists, and the address outlives the call.
         check(unsafe { (self.library.rdma_bind_addr)(self.handle.as_ptr(), local.as_ptr().cast()) })
     }
 
     pub(crate) fn listen(&self, backlog: usize) -> io::Result<()> {
         let backlog = backlog.try_into().unwrap_or(c_int::MAX);
+        // SAFETY: the identifier exists.
         check(unsafe { (self.library.rdma_listen)(self.handle.as_ptr(), backlog) })
     }
 
     pub(crate) fn resolve_address(&self, peer: SocketAddr, timeout: Duration) -> io::Result<()> {
         let (peer, resolve) = (SockAddr::from(peer), self.library.rdma_resolve_addr);
+        // SAFETY: the identifier exists, and the address outlives the call.
         check(unsafe {
             resolve(self.handle.as_ptr(), ptr::null(), peer.as_ptr().cast(), milliseconds(timeout))
         })
     }
 
     pub(crate) fn resolve_route(&self, timeout: Duration) -> io::Result<()> {
+        // SAFETY: the identifier exists.
         check(unsafe {
             (self.library.rdma_resolve_route)(self.handle.as_ptr(), milliseconds(timeout))
         })
@@ -174,9 +179,11 @@ impl CmId {
             ..Default::default()
         };
         let (id, create) = (self.handle.as_ptr(), self.library.rdma_create_qp);
+        // SAFETY: the identifier exists. It keeps the queue and the domain from here on.
         check(unsafe { create(id, pd.handle.as_ptr(), &raw mut attributes) })
             .map_err(|error| explain("create a queue pair", error))?;
         self.queues = Some((cq, pd.clone()));
+        // SAFETY: the identifier exists.
         Ok(Key(unsafe { (*id).qp }.addr()))
     }
 
@@ -186,6 +193,7 @@ impl CmId {
 
     fn qp(&self) -> io::Result<(*mut ibv_qp, &ibv_context_ops)> {
         let cq = self.cq().ok_or(io::ErrorKind::NotConnected)?;
+        // SAFETY: the identifier exists.
         Ok((unsafe { (*self.handle.as_ptr()).qp }, cq.operations()))
     }
 
@@ -203,21 +211,25 @@ impl CmId {
             ..Default::default()
         };
         let start = if accepts { self.library.rdma_accept } else { self.library.rdma_connect };
+        // SAFETY: the identifier exists, and the private data is as long as the terms say.
         check(unsafe { start(self.handle.as_ptr(), &raw const terms) })
     }
 
     pub(crate) fn reject(&self, data: &[u8]) -> io::Result<()> {
         let (id, len) = (self.handle.as_ptr(), data_len(data)?);
+        // SAFETY: the identifier exists, and the data has `len` bytes.
         check(unsafe { (self.library.rdma_reject)(id, data.as_ptr().cast(), len) })
     }
 
     pub(crate) fn disconnect(&self) -> io::Result<()> {
+        // SAFETY: the identifier exists.
         check(unsafe { (self.library.rdma_disconnect)(self.handle.as_ptr()) })
     }
 
     /// Stops the queue pair, so that its completion queue holds all that it ever will.
     pub(crate) fn halt(&self) -> io::Result<()> {
         let mut attributes = ibv_qp_attr { qp_state: IBV_QPS_ERR, ..Default::default() };
+        // SAFETY: the queue pair lives as long as the identifier.
         check(unsafe {
             (self.library.ibv_modify_qp)(self.qp()?.0, &raw mut attributes, IBV_QP_STATE)
         })
@@ -228,6 +240,7 @@ impl CmId {
     pub(crate) unsafe fn post_send(&self, request: SendRequest<'_>) -> io::Result<()> {
         let ((qp, operations), mut request) = (self.qp()?, request.to_c()?);
         let post = operations.post_send.ok_or(io::ErrorKind::Unsupported)?;
+        // SAFETY: the list outlives the call, and the caller vouches for the memory that it names.
         check(unsafe { post(qp, &raw mut request, &mut ptr::null_mut()) })
     }
 
@@ -238,6 +251,7 @@ impl CmId {
         let mut request = ibv_recv_wr { wr_id, sg_list, num_sge, next: ptr::null_mut() };
         let (qp, operations) = self.qp()?;
         let post = operations.post_recv.ok_or(io::ErrorKind::Unsupported)?;
+        // SAFETY: the list outlives the call, and the caller vouches for the memory that it names.
         check(unsafe { post(qp, &raw mut request, &mut ptr::null_mut()) })
     }
 }

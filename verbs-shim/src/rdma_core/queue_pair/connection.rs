@@ -21,8 +21,11 @@ use crate::{
     },
 };
 
-/// When an initiator repeats its empty Write to a silent peer. siw overlooks a first FPDU that
-/// follows its Reply closely, until more data arrives.
+/// How long after connecting an initiator sends another empty Write to a silent peer. siw overlooks
+/// a first FPDU that follows its Reply closely, until more data arrives.
+///
+/// They are fewer than the software device's: here each needs a slot in every send queue, and a
+/// peer that only Writes or Reads seems silent, so it gets them all.
 const NUDGES: [Duration; 3] =
     [Duration::from_millis(20), Duration::from_millis(200), Duration::from_millis(1500)];
 pub(crate) const HIDDEN_SENDS: u32 = 1 + NUDGES.len() as u32;

@@ -29,7 +29,7 @@ struct Request {
     signaled: bool,
     fence: bool,
     /// A copy of inline data, since devices differ in how much they take.
-    _inline: Buffers,
+    inline: Buffers,
     /// An iWARP device needs the sink of a Read open to the peer, which a buffer must never be.
     sink: Option<Region>,
     /// What the device has reported. siw reports a Write ahead of the Read before it.
@@ -38,7 +38,7 @@ struct Request {
 
 impl Request {
     fn new(ticket: Option<Ticket>, operation: Option<Operation>) -> Self {
-        let (sges, _inline, reported) = (Sges::new(), Buffers::default(), None);
+        let (sges, inline, reported) = (Sges::new(), Buffers::default(), None);
         Self {
             ticket,
             operation,
@@ -46,7 +46,7 @@ impl Request {
             len: 0,
             signaled: true,
             fence: false,
-            _inline,
+            inline,
             sink: None,
             reported,
         }
@@ -199,9 +199,9 @@ impl Requests {
                 )?;
                 let mut copy = self.inline.take().ok_or(Error::QueueFull)?;
                 copy.set(bytes)?;
-                request._inline = copy.into();
+                request.inline = copy.into();
                 let mut sges = Sges::new();
-                request._inline.describe(&self.domain, Use::Source, &mut sges)?;
+                request.inline.describe(&self.domain, Use::Source, &mut sges)?;
                 self.list(&sges, &mut request)?;
             }
         }
