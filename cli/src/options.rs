@@ -141,7 +141,9 @@ impl Ends {
 
     /// The device by which to listen on, or to reach, `address`.
     pub fn device(&self, address: SocketAddr) -> Result<Device> {
-        Ok(self.device.as_deref().map_or_else(|| Device::for_address(address), Device::open)?)
+        // As with every other variable, an empty one counts as unset.
+        let named = self.device.as_deref().filter(|name| !name.is_empty());
+        Ok(named.map_or_else(|| Device::for_address(address), Device::open)?)
     }
 }
 

@@ -8,12 +8,12 @@ use std::{
     ffi::{OsStr, OsString},
     io::{self, Write},
     os::unix::{ffi::OsStrExt, process::CommandExt},
-    path::{Path, PathBuf},
+    path::Path,
     process::{self, Command},
 };
 
 use anyhow::{Context, Result, ensure};
-use clap::Args;
+use clap::{Args, ValueHint};
 use iwarp_abi::LIBRARIES;
 
 use crate::{options::Wire, output};
@@ -39,8 +39,8 @@ pub struct Options {
     #[arg(long, conflicts_with = "command")]
     print_env: bool,
     /// Unpack the libraries here, readable by all [default: a private folder in ~/.cache]
-    #[arg(long, value_name = "DIR", env = "IWARP_LIB_DIR")]
-    lib_dir: Option<PathBuf>,
+    #[arg(long, value_name = "DIR", env = "IWARP_LIB_DIR", value_hint = ValueHint::DirPath)]
+    lib_dir: Option<OsString>,
     #[command(flatten)]
     wire: Wire,
 }
@@ -50,7 +50,8 @@ pub fn run(options: &Options) -> Result<()> {
     // A wrong value is better reported now than from inside the program.
     let config = options.wire.config()?;
     iwarp_rnic::settings::prepare_pcap(&config)?;
-    let folder = folder::unpack(options.lib_dir.as_deref())?;
+    let chosen = options.lib_dir.as_ref().filter(|folder| !folder.is_empty());
+    let folder = folder::unpack(chosen.map(Path::new))?;
     let mut variables = loader_variables(&folder);
     variables.extend(options.wire.variables().map(|(name, value)| (name, value.into())));
     // Its path is absolute by now, so that processes in any directory share the file.

@@ -54,6 +54,12 @@ fn options_override_variables() {
 }
 
 #[test]
+fn an_empty_variable_counts_as_unset() {
+    let empty = ["IWARP_CRC", "IWARP_DEVICE", "IWARP_LOG", "IWARP_PCAP"].map(|name| (name, ""));
+    assert_eq!(json(iwarp("ping --count 1").envs(empty))["device"], "iwarp0");
+}
+
+#[test]
 fn ping_reaches_a_server_by_name_or_ipv6() {
     for (listen, host) in [("127.0.0.1:0", "localhost"), ("[::1]:0", "[::1]")] {
         let (mut server, address) = server("ping", listen);

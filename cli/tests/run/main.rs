@@ -124,6 +124,14 @@ fn arguments_options_and_status_pass_through() {
 }
 
 #[test]
+fn an_empty_variable_names_no_folder() {
+    let home = Home::new();
+    let mut command = home.run(&["printenv", "LD_LIBRARY_PATH"]);
+    let (folder, _) = finish(command.env("IWARP_LIB_DIR", ""), 0);
+    assert_eq!(Path::new(folder.trim_end()), home.libraries().0);
+}
+
+#[test]
 fn a_nested_run_keeps_other_libraries_and_repeats_none() {
     let home = Home::new();
     let preloaded = |arguments| finish(home.run(arguments).env("LD_PRELOAD", "libm.so.6"), 0).0;
