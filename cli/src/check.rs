@@ -17,6 +17,7 @@ use std::{fs::File, io::Write, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
+use iwarp_rnic::settings::parse_time;
 
 use self::{
     case::{Case, Role},
@@ -57,13 +58,13 @@ pub struct Options {
     #[arg(long = "case", value_name = "PREFIX")]
     cases: Vec<String>,
     /// How long the peer may take over an answer
-    #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = seconds)]
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = wait)]
     timeout: Duration,
     /// How long it may take to start again between cases
-    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = seconds)]
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = wait)]
     restart: Duration,
     /// How long a gate case tempts the server to send first
-    #[arg(long, value_name = "SECONDS", default_value = "1", value_parser = seconds)]
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = wait)]
     hold: Duration,
     /// Report as JSON
     #[arg(long)]
@@ -130,7 +131,8 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.trim().parse().ok().filter(|seconds| (0.001..=86400.0).contains(seconds));
-    seconds.map(Duration::from_secs_f64).ok_or("expected seconds from 0.001 to 86400")
+fn wait(text: &str) -> Result<Duration, &'static str> {
+    let sensible = Duration::from_millis(1)..=Duration::from_hours(24);
+    let time = parse_time(text).filter(|time| sensible.contains(time));
+    time.ok_or("expected a time from 1ms to 24h, such as 5s or 250ms")
 }

@@ -177,7 +177,7 @@ fn broken_peers_are_caught() {
 #[test]
 fn a_server_that_never_sends_does_not_pass_the_gate() {
     let server = Listening::start("ping");
-    let options = "--gate --case gate/rtr-write --hold 0.01 --timeout 0.5";
+    let options = "--gate --case gate/rtr-write --hold 10ms --timeout 0.5";
     let (status, report) = check(&format!("{} {options}", server.address));
     assert_eq!((status, report["cases"][0]["verdict"].as_str()), (Some(1), Some("inconclusive")));
 }

@@ -163,11 +163,11 @@ pub fn prepare_pcap(config: &Config) -> io::Result<()> {
 /// Reads a number of bytes, such as `4096`, `64K` or `1MiB`. Every unit is a power of 1024.
 pub fn parse_size(text: &str) -> Option<u64> {
     let (number, unit) = split_unit(text);
-    let shift = match unit.trim_end_matches("ib").trim_end_matches('b') {
-        "" if unit != "ib" => 0,
-        "k" => 10,
-        "m" => 20,
-        "g" => 30,
+    let shift = match unit.as_str() {
+        "" | "b" => 0,
+        "k" | "kb" | "kib" => 10,
+        "m" | "mb" | "mib" => 20,
+        "g" | "gb" | "gib" => 30,
         _ => return None,
     };
     number.parse::<u64>().ok()?.checked_mul(1 << shift)
@@ -261,6 +261,8 @@ mod tests {
         {
             assert!(set(name, value).is_err(), "{name} took {value}");
         }
-        assert_eq!(["", "K", "1T", "-1", "99999999999999G"].map(parse_size), [None; 5]);
+        for size in ["", "K", "1T", "-1", "99999999999999G", "1iB", "1KBB", "1KiBiB"] {
+            assert_eq!(parse_size(size), None, "{size}");
+        }
     }
 }
