@@ -1,5 +1,6 @@
 //! The `iwarp` command.
 
+mod advert;
 mod check;
 mod devices;
 mod options;

@@ -7,34 +7,21 @@ use super::{
     link::{Fault, Link, MAX_MESSAGE},
     peer::Connection,
 };
+use crate::advert::Advert;
 
 /// The size of an `rping`'s buffers unless it is told otherwise.
 pub const SIZE: usize = 64;
-pub const ADVERT_LEN: usize = 16;
 const SOURCE: Remote = Remote { stag: Stag(0x1100), offset: 0x1_0000_1000 };
 const SINK: Remote = Remote { stag: Stag(0x2200), offset: 0x2_0000_2000 };
 
-/// A buffer, as `rping` describes it in a Send.
-#[derive(Debug, Clone, Copy)]
-pub struct Advert {
-    pub at: Remote,
-    pub len: u32,
+fn tell(link: &mut Link, advert: Advert) {
+    link.send(&advert.to_bytes());
 }
 
-impl Advert {
-    fn tell(self, link: &mut Link) {
-        let Self { at: Remote { stag, offset }, len } = self;
-        link.send(&[&offset.to_be_bytes()[..], &stag.0.to_be_bytes(), &len.to_be_bytes()].concat());
-    }
-
-    pub fn hear(link: &mut Link) -> Result<Self, Fault> {
-        let payload = link.expect(Opcode::Send)?.payload;
-        let bytes = <[u8; ADVERT_LEN]>::try_from(payload)
-            .map_err(|it| Fault::Wrong(format!("a Send of {} bytes, not rping's 16", it.len())))?;
-        let fields = u128::from_be_bytes(bytes);
-        let at = Remote { stag: Stag((fields >> 32) as u32), offset: (fields >> 64) as u64 };
-        Ok(Self { at, len: fields as u32 })
-    }
+pub fn hear(link: &mut Link) -> Result<Advert, Fault> {
+    let payload = link.expect(Opcode::Send)?.payload;
+    let wrong = || Fault::Wrong(format!("a Send of {} bytes, not rping's 16", payload.len()));
+    Advert::parse(&payload).ok_or_else(wrong)
 }
 
 /// Runs a round for each size; a client chooses its own. Returns the client's next source.
@@ -43,14 +30,14 @@ pub fn rounds(connection: &mut Connection, sizes: &[usize]) -> Result<Option<Adv
     if connection.role == Role::Initiator {
         return sizes.iter().try_for_each(|size| ping(link, *size)).map(|()| None);
     }
-    let first = Advert::hear(link)?;
+    let first = hear(link)?;
     sizes.iter().try_fold(first, |source, _| serve(link, source)).map(Some)
 }
 
 /// Has the server ask for `len` bytes, and returns where it wants them.
 pub fn provoke_read(link: &mut Link, len: usize) -> Result<Remote, Fault> {
     let len = len as u32;
-    Advert { at: SOURCE, len }.tell(link);
+    tell(link, Advert { at: SOURCE, len });
     let request = link.expect(Opcode::ReadRequest)?.read_request();
     let request = request.filter(|it| (it.source, it.len) == (SOURCE, len));
     Ok(request.ok_or(Fault::wrong("a Read Request for bytes that were not advertised"))?.sink)
@@ -58,8 +45,8 @@ pub fn provoke_read(link: &mut Link, len: usize) -> Result<Remote, Fault> {
 
 /// Tells the client that `source` has been read, and returns the sink that it then advertises.
 pub fn provoke_sink(link: &mut Link, source: Advert) -> Result<Advert, Fault> {
-    source.tell(link);
-    Advert::hear(link)
+    tell(link, source);
+    hear(link)
 }
 
 fn ping(link: &mut Link, size: usize) -> Result<(), Fault> {
@@ -67,8 +54,8 @@ fn ping(link: &mut Link, size: usize) -> Result<(), Fault> {
     let text: Vec<u8> = (b'A'..=b'z').cycle().skip(size).take(size - 1).chain([0]).collect();
     let sink = provoke_read(link, size)?;
     link.place(Opcode::ReadResponse, sink, &text);
-    Advert::hear(link)?;
-    Advert { at: SINK, len: size as u32 }.tell(link);
+    hear(link)?;
+    tell(link, Advert { at: SINK, len: size as u32 });
     let write = link.expect(Opcode::Write)?;
     if write.target != Some(SINK) {
         return Err(Fault::wrong("a Write to a place that was not advertised"));
@@ -76,7 +63,7 @@ fn ping(link: &mut Link, size: usize) -> Result<(), Fault> {
     if write.payload != text {
         return Err(Fault::wrong("the data came back changed"));
     }
-    Advert::hear(link).map(drop)
+    hear(link).map(drop)
 }
 
 /// A client that validates begins another round only if this one's data came back whole.
@@ -87,6 +74,6 @@ pub fn serve(link: &mut Link, source: Advert) -> Result<Advert, Fault> {
     let text = link.read(source.at, source.len)?;
     let sink = provoke_sink(link, source)?;
     link.place(Opcode::Write, sink.at, &text);
-    sink.tell(link);
-    Advert::hear(link)
+    tell(link, sink);
+    hear(link)
 }

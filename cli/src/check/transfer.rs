@@ -5,7 +5,7 @@ use iwarp_rdmap::{Opcode, Remote};
 use super::{
     case::{Case, Role},
     link::{Fault, Link, NOWHERE, Style, UNGRANTED},
-    rping::{self, Advert, SIZE},
+    rping::{self, SIZE},
 };
 
 const INTACT: &str = "data intact";
@@ -62,7 +62,7 @@ fn empty(
             operation(link, at)?;
             rping::rounds(&mut connection, &[SIZE])?;
         } else {
-            let source = Advert::hear(link)?;
+            let source = rping::hear(link)?;
             operation(link, at)?;
             rping::serve(link, source)?;
         }

@@ -8,12 +8,13 @@ use iwarp_rdmap::{
 use super::{
     case::{Case, Miss, Outcome, Role, verdict},
     link::{self, Fault, Link, NOWHERE, UNGRANTED},
-    rping::{self, ADVERT_LEN, Advert, SIZE},
+    rping::{self, SIZE},
 };
+use crate::advert::Advert;
 
 const DDP: &str = "RFC 5041 §7.2";
 const RDMAP: &str = "RFC 5040 §7.2";
-const PAYLOAD: [u8; ADVERT_LEN] = [0; ADVERT_LEN];
+const PAYLOAD: [u8; Advert::LEN] = [0; Advert::LEN];
 
 pub fn cases(role: Role) -> Vec<Case> {
     use Cause as C;
@@ -37,7 +38,7 @@ pub fn cases(role: Role) -> Vec<Case> {
             it.offset = 1 << 20;
         }),
         case("terminate/send-too-long", DDP, &[C::MESSAGE_TOO_LONG], |link, _| {
-            link.send(&[0; 4 * ADVERT_LEN]);
+            link.send(&[0; 4 * Advert::LEN]);
             Ok(())
         }),
         bad_send("terminate/rdmap-version", RDMAP, &[C::RDMAP_VERSION], |it| {

@@ -2,7 +2,7 @@ use std::{fmt, net::SocketAddr, time::Instant};
 
 use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
-use iwarp::{Access, Agreement, Revision};
+use iwarp::{Access, Agreement};
 use serde::Serialize;
 
 use super::link::Link;
@@ -33,10 +33,10 @@ struct Negotiated {
 impl Negotiated {
     fn new(wire: &Agreement) -> Self {
         Self {
-            mpa_rev: if wire.revision == Revision::One { 1 } else { 2 },
+            mpa_rev: wire.revision as u8,
             crc: wire.crc,
             markers: wire.sends_markers || wire.receives_markers,
-            rtr: wire.rtr.map(|rtr| rtr.to_string().to_lowercase()),
+            rtr: wire.rtr.map(|rtr| rtr.to_string()),
         }
     }
 }

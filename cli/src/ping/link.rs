@@ -5,10 +5,11 @@ use std::{net::SocketAddr, time::Duration};
 use anyhow::{Context, Result, bail};
 use iwarp::{
     Buffer, Capacity, Completion, CompletionQueue, Config, ConnectRequest, ConnectionInfo, Device,
-    Error, QueuePair, RemoteRegion, Stag, Status, Work,
+    Error, QueuePair, RemoteRegion, Status, Work,
 };
+use iwarp_rdmap::Remote;
 
-const MESSAGE_LEN: usize = 16;
+use crate::advert::Advert;
 
 #[derive(Debug)]
 pub struct Link {
@@ -38,7 +39,7 @@ impl Link {
         let domain = device.protection_domain()?;
         let (sends, receives) = (device.completion_queue(4)?, device.completion_queue(4)?);
         let pair = domain.queue_pair(&sends, &receives, Capacity::new(4, 4))?;
-        pair.post_receive(0, domain.buffer(MESSAGE_LEN)?)?;
+        pair.post_receive(0, domain.buffer(Advert::LEN)?)?;
         start(&pair)?;
         Ok(Self { info: pair.wait_established()?, pair, sends, receives, patience })
     }
@@ -51,21 +52,18 @@ impl Link {
 
     /// Sends a region's description. In the server's messages it means nothing.
     pub fn tell(&self, region: RemoteRegion) -> Result<()> {
-        let (address, key, len) = (region.address, region.key.0, region.len as u32);
-        let message = [&address.to_be_bytes()[..], &key.to_be_bytes(), &len.to_be_bytes()].concat();
-        self.perform(Work::send(&message[..])).map(drop)
+        let at = Remote { stag: region.key, offset: region.address };
+        self.perform(Work::send(&Advert { at, len: region.len as u32 }.to_bytes())).map(drop)
     }
 
     /// Waits for the peer's next message.
     pub fn hear(&self) -> Result<RemoteRegion> {
         let message: Buffer = self.wait(&self.receives)?.into_buffer()?;
-        let Ok(bytes) = <[u8; MESSAGE_LEN]>::try_from(&message[..]) else {
+        let Some(Advert { at, len }) = Advert::parse(&message) else {
             bail!("the peer does not speak rping: it sent {} bytes, not 16", message.len());
         };
         self.pair.post_receive(0, message)?;
-        let fields = u128::from_be_bytes(bytes);
-        let (address, key, len) = ((fields >> 64) as u64, (fields >> 32) as u32, fields as u32);
-        Ok(RemoteRegion { address, key: Stag(key), len: len.into() })
+        Ok(RemoteRegion { address: at.offset, key: at.stag, len: len.into() })
     }
 
     fn wait(&self, queue: &CompletionQueue) -> Result<Completion> {
