@@ -11,7 +11,7 @@ pub enum End {
     /// Either side disconnected in an orderly way.
     #[error("the connection was closed")]
     Closed,
-    /// This side's application ended the connection before it was up.
+    /// This side's application ended the connection at once, as when it was not yet up.
     #[error("the connection was ended on this side")]
     Aborted,
     /// The server refused.

@@ -2,6 +2,8 @@ use std::{fmt, io, net::SocketAddr};
 
 use crate::{Buffers, End, Status};
 
+pub(crate) const PRIVATE_DATA_LEN: &str = "the length of the private data";
+
 /// The result of most calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -88,6 +90,9 @@ impl Error {
     pub(crate) fn from_rnic(error: iwarp_rnic::Error) -> Self {
         match error {
             iwarp_rnic::Error::Limit { what, asked, limit } => Self::Limit { what, asked, limit },
+            iwarp_rnic::Error::Mpa(iwarp_mpa::Error::PrivateDataTooLong { len, max }) => {
+                Self::Limit { what: PRIVATE_DATA_LEN, asked: len as u64, limit: max as u64 }
+            }
             iwarp_rnic::Error::QueueFull => Self::QueueFull,
             iwarp_rnic::Error::Io(error) => Self::Io(error),
             other => Self::Invalid(other.to_string()),

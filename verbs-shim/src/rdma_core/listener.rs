@@ -11,7 +11,7 @@ use super::{
     ffi::{CmEvent, CmId},
     pump::{Handler, Happening, Pump, Subscription},
 };
-use crate::{Config, Error, ReadDepths, Result};
+use crate::{Config, Error, ReadDepths, Result, error::PRIVATE_DATA_LEN};
 
 #[derive(Debug)]
 pub(crate) struct Listener {
@@ -112,6 +112,6 @@ impl Drop for Incoming {
 impl Device {
     pub(super) fn check_private_data(&self, data: &[u8]) -> Result<()> {
         let limit = self.capabilities.max_private_data.into();
-        Error::check_limit("the length of the private data", data.len() as u64, limit)
+        Error::check_limit(PRIVATE_DATA_LEN, data.len() as u64, limit)
     }
 }
