@@ -4,9 +4,11 @@
 //! CRC instruction. None waits for another. A CRC is linear, so that of the block is the sum of
 //! theirs, each multiplied by x to the number of bits behind it.
 //!
+//! Closures are avoided: one with target features is not inlined into the function that calls it.
+//!
 //! Polynomials are bit-reflected, as the instruction has them: the top bit is x⁰.
 
-use std::{arch::x86_64::*, array};
+use std::arch::x86_64::*;
 
 use crate::Method;
 
@@ -39,8 +41,11 @@ static FACTORS: [[u32; 4]; MAX_STEPS] = {
 /// The method, if this CPU can run it.
 #[allow(unsafe_code)]
 pub(crate) fn method() -> Option<Method> {
-    let can_run = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("vpclmulqdq");
-    // SAFETY: the CPU has the two features that `append` asks for.
+    let can_run = is_x86_feature_detected!("avx2")
+        && is_x86_feature_detected!("vpclmulqdq")
+        && is_x86_feature_detected!("sse4.2")
+        && is_x86_feature_detected!("pclmulqdq");
+    // SAFETY: the CPU has the two features that `append` asks for, and those that they imply.
     can_run.then_some(|crc, bytes| unsafe { append(crc, bytes) })
 }
 
@@ -60,7 +65,8 @@ fn block(state: u32, bytes: &[u8]) -> u32 {
     let (head, rest) = bytes.split_at(bytes.len() % STEP);
     let (folded, lanes) = rest.split_at(steps * FOLDED);
     let folded = &folded.as_chunks::<FOLDED>().0[..steps];
-    let lanes: [_; 3] = array::from_fn(|at| &lanes.as_chunks::<LANE>().0[at * steps..][..steps]);
+    let lanes = lanes.as_chunks::<LANE>().0;
+    let lanes = [&lanes[..steps], &lanes[steps..][..steps], &lanes[2 * steps..][..steps]];
 
     let head = serial(state, head);
     let (mut sums, mut states) = ([_mm256_setzero_si256(); 2], [0; 3]);
@@ -78,7 +84,8 @@ fn block(state: u32, bytes: &[u8]) -> u32 {
     let parts = [head, reduce(sums), states[0] as u32, states[1] as u32];
     let mut sum = _mm_setzero_si128();
     for (part, factor) in parts.into_iter().zip(FACTORS[steps - 1]) {
-        let [part, factor] = [part, factor].map(|it| _mm_cvtsi32_si128(it.cast_signed()));
+        let (part, factor) =
+            (_mm_cvtsi32_si128(part.cast_signed()), _mm_cvtsi32_si128(factor.cast_signed()));
         sum = _mm_xor_si128(sum, _mm_clmulepi64_si128::<0>(part, factor));
     }
     (_mm_crc32_u64(0, _mm_cvtsi128_si64(sum).cast_unsigned()) ^ states[2]) as u32
@@ -88,16 +95,22 @@ fn block(state: u32, bytes: &[u8]) -> u32 {
 #[target_feature(enable = "avx2")]
 fn serial(state: u32, bytes: &[u8]) -> u32 {
     let (words, rest) = bytes.as_chunks();
-    let state =
-        words.iter().fold(state.into(), |it, word| _mm_crc32_u64(it, u64::from_le_bytes(*word)));
-    rest.iter().fold(state as u32, |it, byte| _mm_crc32_u8(it, *byte))
+    let mut wide = state.into();
+    for word in words {
+        wide = _mm_crc32_u64(wide, u64::from_le_bytes(*word));
+    }
+    let mut state = wide as u32;
+    for byte in rest {
+        state = _mm_crc32_u8(state, *byte);
+    }
+    state
 }
 
 #[inline]
 #[target_feature(enable = "avx2")]
 fn load(bytes: &[u8; 32]) -> __m256i {
-    let [a, b, c, d] = array::from_fn(|at| i64::from_le_bytes(bytes.as_chunks().0[at]));
-    _mm256_setr_epi64x(a, b, c, d)
+    let (words, word) = (bytes.as_chunks().0, i64::from_le_bytes);
+    _mm256_setr_epi64x(word(words[0]), word(words[1]), word(words[2]), word(words[3]))
 }
 
 /// What each half of `sum` amounts to, `BYTES` further on.
