@@ -1,6 +1,14 @@
 //! FPDUs on their way to the socket: copied bytes, with registered memory lent in between.
 
-use std::{collections::VecDeque, io, os::fd::AsFd, sync::Arc};
+use std::{
+    collections::VecDeque,
+    io,
+    os::fd::AsFd,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
 
 use iwarp_mpa::FpduWriter;
 use iwarp_rdmap::Revoked;
@@ -14,13 +22,33 @@ use crate::{
 
 /// Below this, a copy costs less than another range in the system call.
 const MIN_LOAN: usize = 2048;
-/// A batch whose bytes have been read once, for a copy or a CRC, should still be in the cache
-/// when the kernel reads them.
-const TOUCHED_BYTES: usize = 256 << 10;
-const UNTOUCHED_BYTES: usize = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
+/// A peer that stops reading ties up a batch, so all but a few copy no more than this.
+const MAX_COPY: usize = 256 << 10;
+const MAX_ALLOWANCES: usize = 16;
 const MAX_LOANS: usize = 64;
 /// The last FPDU may add a whole gather list, and each loan has bytes before it.
 const MAX_RANGES: usize = 2 * (MAX_LOANS + crate::limits::SGES as usize) + 1;
+
+static ALLOWANCES: AtomicUsize = AtomicUsize::new(0);
+
+/// The right to copy up to [`MAX_BYTES`]. It stays with the buffer that has grown by it.
+#[derive(Debug)]
+struct Allowance(());
+
+impl Allowance {
+    #[cold]
+    fn take() -> Option<Self> {
+        let one_more = |count| (count < MAX_ALLOWANCES).then_some(count + 1);
+        ALLOWANCES.try_update(Ordering::Relaxed, Ordering::Relaxed, one_more).ok().map(|_| Self(()))
+    }
+}
+
+impl Drop for Allowance {
+    fn drop(&mut self) {
+        ALLOWANCES.fetch_sub(1, Ordering::Relaxed);
+    }
+}
 
 #[derive(Debug)]
 struct Loan {
@@ -32,16 +60,16 @@ struct Loan {
 #[derive(Debug, Default)]
 pub(super) struct Loans {
     queue: VecDeque<Loan>,
-    /// How many bytes have been lent, and how many of them checksummed, since it was empty.
+    /// How many bytes have been lent since it was empty.
     lent: usize,
-    touched: usize,
+    allowance: Option<Allowance>,
 }
 
 impl Loans {
     #[inline]
     pub(super) fn has_room(&self, copied: usize) -> bool {
-        copied + self.touched < TOUCHED_BYTES
-            && copied + self.lent < UNTOUCHED_BYTES
+        (copied < MAX_COPY || self.allowance.is_some())
+            && copied + self.lent < MAX_BYTES
             && self.queue.len() < MAX_LOANS
     }
 
@@ -72,7 +100,6 @@ impl Loans {
             self.queue
                 .push_back(Loan { at, piece: Piece { mapping: mapping.clone(), offset, len } });
             self.lent += len;
-            self.touched += if framing.crc { len } else { 0 };
         }
         Ok(())
     }
@@ -95,9 +122,12 @@ impl Batch {
 
     #[inline]
     pub(super) fn clear(&mut self) {
+        if self.bytes.len() >= MAX_COPY && self.loans.allowance.is_none() {
+            self.loans.allowance = Allowance::take();
+        }
         self.bytes.clear();
         self.loans.queue.clear();
-        (self.sent, self.loans.lent, self.loans.touched) = (0, 0, 0);
+        (self.sent, self.loans.lent) = (0, 0);
     }
 
     /// Offers all that is left to the socket, in one system call.
@@ -166,4 +196,25 @@ impl Batch {
 
 fn deregistered(_: Revoked) -> io::Error {
     io::Error::other("memory was deregistered while it was being sent")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_few_batches_grow_large() {
+        let filled_once = |_| {
+            let mut batch = Batch { bytes: vec![0; MAX_COPY], ..Batch::default() };
+            assert!(!batch.loans.has_room(MAX_COPY));
+            batch.clear();
+            batch
+        };
+        // The second round finds what the first has given back.
+        for _ in 0..2 {
+            let batches: Vec<_> = (0..100).map(filled_once).collect();
+            assert_eq!(batches.iter().filter(|it| it.loans.has_room(MAX_COPY)).count(), 16);
+            assert!(!batches[0].loans.has_room(MAX_BYTES));
+        }
+    }
 }

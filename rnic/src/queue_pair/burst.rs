@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 const GAP: Duration = Duration::from_micros(3);
 /// The longest that a post waits. A shorter time would wake the background thread too often.
 pub(super) const MAX_DELAY: Duration = Duration::from_micros(250);
-/// Enough to make a system call's fixed cost small.
-const FULL: u64 = 64 << 10;
+/// Enough to make the fixed cost of a system call, and of its short last packet, small.
+const FULL: u64 = 256 << 10;
 /// Counted for each request, on top of its payload.
 const OVERHEAD: u64 = 32;
 /// A Write and the Send that announces it are no burst, until the program is known to poll.
@@ -124,7 +124,7 @@ mod tests {
 
     #[test]
     fn a_long_burst_leaves_in_parts() {
-        let sent = held(&mut Burst::default(), &mut Instant::now(), 200, Duration::ZERO);
+        let sent = held(&mut Burst::default(), &mut Instant::now(), 800, Duration::ZERO);
         assert_eq!(sent.iter().filter(|is_held| !**is_held).count(), 2 + 3);
     }
 
