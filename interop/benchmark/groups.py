@@ -57,6 +57,8 @@ def latency() -> Cases:
         peers = {"ucx": programs.ucx, "libfabric": programs.libfabric} if operation == "send" else {}
         load = Load(operation, "latency", 64, 20_000)
         yield operation, partial(compare, (Host(), Host()), load, **peers)
+    load = Load("write", "latency", 64, 20_000, rdma_cm=False)
+    yield "write-direct", partial(compare, (Host(), Host()), load)
 
 
 def bandwidth(hosts: tuple[Host, Host]) -> Cases:

@@ -25,6 +25,8 @@ class Load:
     iterations: int
     """For perftest: enough for about 0.4 s."""
     crc: bool = True
+    rdma_cm: bool = True
+    """Whether perftest connects with it, or by ibv_modify_qp."""
 
     @property
     def crc_option(self) -> str:
@@ -65,7 +67,8 @@ def _perftest(pair: Pair, load: Load, on_driver: bool) -> Figures:
     is_latency = load.measure == "latency"
     program = f"ib_{load.operation}_{'lat' if is_latency else 'bw'}"
     # -N: finding the peak bandwidth takes time quadratic in the iterations.
-    flags = ["-R", "-s", str(load.size), "-n", str(load.iterations), *([] if is_latency else ["-N"])]
+    flags = ["-s", str(load.size), "-n", str(load.iterations), *([] if is_latency else ["-N"])]
+    flags += ["-R"] if load.rdma_cm else []
     in_guest = isinstance(pair.client, Guest)
     folder = ["--lib-dir=/run/iwarp"] if in_guest else []
     launcher = [] if on_driver else iwarp("run", load.crc_option, *folder, "--")

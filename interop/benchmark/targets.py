@@ -3,8 +3,8 @@
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 from statistics import median
+from typing import Any
 
 from .groups import OPERATIONS, Results
 
@@ -92,6 +92,9 @@ def _latency() -> Iterator[Target]:
         yield Target(title, case, "median_us", "tcp", "≤", 2.5)
         yield Target(f"{title}, p99.9", case, "p999_us", None, "<", 1000, ("perftest",))
         yield Target(f"{title}, longest", case, "max_us", None, programs=("perftest",))
+    # There a Write completes only once the peer has confirmed it, which takes a round trip more.
+    title = "64 B Write latency, without rdma_cm"
+    yield Target(title, "latency/write-direct", "median_us", "tcp", programs=("perftest",))
 
 
 def _bandwidth(group: str, prefix: str) -> Iterator[Target]:
