@@ -12,7 +12,7 @@ use rustix::event::epoll::EventFlags;
 
 use crate::{
     Port, PortOptions,
-    engine::{Source, Token, Watch},
+    engine::{Next, Source, Token, Watch},
     socket::{self, Socket},
     sync::Mutex,
 };
@@ -125,8 +125,9 @@ impl<F: FnOnce(io::Result<TcpStream>) + Send + 'static> Dialer<F> {
 }
 
 impl<F: FnOnce(io::Result<TcpStream>) + Send + 'static> Source for Dialer<F> {
-    fn ready(&self, _: Token, _: EventFlags) {
+    fn ready(&self, _: Token, _: EventFlags) -> Next {
         self.step(Dial::finish);
+        Next::Unknown
     }
 
     fn timed_out(&self, _: Token, _: Instant) {

@@ -96,17 +96,28 @@ impl<T> CompletionQueue<T> {
         let polled = self.0.polled.load(Ordering::Relaxed) + count as u64;
         self.0.polled.store(polled, Ordering::Release);
         state.entries.drain(..count).for_each(take);
+        if self.0.poll_set.expects_write() && state.entries.is_empty() {
+            drop(state);
+            self.0.poll_set.await_write();
+        }
         count
     }
 
     /// Asks for one [`Notice::Completion`], for a completion that has yet to arrive. The
     /// background thread takes over at once, so the caller can sleep.
     pub fn arm(&self, wake: Wake) {
+        self.forbid_spinning();
         let mut state = self.0.state.lock();
         state.armed = state.armed.max(Some(wake));
         self.0.poll_set.lease().arm();
         drop(state);
         self.0.poll_set.recall();
+    }
+
+    /// Declares, as arming does, that the program would rather sleep: from now on, nothing spins
+    /// for the queue's connections unless the program does.
+    pub fn forbid_spinning(&self) {
+        self.0.poll_set.forbid_spinning();
     }
 
     /// Whether no completion waits.

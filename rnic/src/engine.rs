@@ -1,4 +1,5 @@
-//! The background thread, which sleeps until a socket is ready or a timer runs out.
+//! The background thread, which sleeps until a socket is ready or a timer runs out, except during
+//! a [vigil].
 //!
 //! It uses epoll directly, level-triggered, so that a turn may stop at its budget and a socket may
 //! pass between this thread and a polling one without anybody remembering its readiness.
@@ -26,6 +27,7 @@ use crate::{
     os::{self, process::Private},
     socket::Socket,
     sync::Mutex,
+    vigil::{self, Vigil},
 };
 
 /// The engine of this process, once something has needed one.
@@ -34,7 +36,18 @@ pub(crate) static CURRENT: Mutex<Option<&'static Engine>> = Mutex::new(None);
 /// How long `exit` waits for the background thread to take notice. The exiting thread may have
 /// been interrupted with a lock held.
 const EXIT_PATIENCE: Duration = Duration::from_secs(2);
+/// Less than a busy thread keeps a core for, and more than one that only wakes briefly.
+const TIME_SLICE: Duration = Duration::from_micros(600);
 const TIMER: Token = Token(0);
+const ZERO: Timespec = Timespec { tv_sec: 0, tv_nsec: 0 };
+
+/// When a socket that has been served will be ready again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Next {
+    /// It has been sent an answer, and its peer may have the next request at hand.
+    Soon,
+    Unknown,
+}
 
 /// Names a [`Watch`]. None is ever reused, and later ones are greater.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -43,7 +56,9 @@ pub(crate) struct Token(u64);
 /// Something that the background thread serves. A call may come when there is nothing to do.
 pub(crate) trait Source: Send + Sync {
     /// The socket of a watch may be ready.
-    fn ready(&self, _token: Token, _events: EventFlags) {}
+    fn ready(&self, _token: Token, _events: EventFlags) -> Next {
+        Next::Unknown
+    }
 
     /// The deadline of a watch has passed. This has to call [`Watch::expired`].
     fn timed_out(&self, token: Token, now: Instant);
@@ -103,20 +118,49 @@ impl Engine {
     }
 
     fn run(&self) {
-        let mut events = [MaybeUninit::uninit(); 64];
+        // A real-time thread would keep the application off its core, and never notice.
+        let (mut vigil, may_spin) = (Vigil::default(), os::thread::can_be_preempted());
         loop {
-            let ready = match epoll::wait(&self.epoll, &mut events, None) {
-                Ok((ready, _)) => ready,
-                Err(rustix::io::Errno::INTR) => continue,
+            match self.serve(None) {
+                Ok(true) if may_spin => vigil.missed(),
+                Ok(_) => continue,
                 Err(error) => return tracing::error!("the background thread cannot wait: {error}"),
-            };
-            for event in ready {
-                match Token(event.data.u64()) {
-                    TIMER => self.run_timers(),
-                    token => self.call(token, |source| source.ready(token, event.flags)),
-                }
+            }
+            self.keep_vigil(&mut vigil);
+        }
+    }
+
+    /// Stays awake while the peers' requests follow each other closely.
+    fn keep_vigil(&self, vigil: &mut Vigil) {
+        while vigil.is_worthwhile() {
+            let (started, preemptions) = (Instant::now(), os::thread::preemptions());
+            let has_come = (0..vigil::LOOKS).any(|_| self.serve(Some(&ZERO)) == Ok(true));
+            if started.elapsed() > TIME_SLICE && os::thread::preemptions() != preemptions {
+                return vigil.backfired();
+            }
+            if !has_come {
+                return vigil.failed();
+            }
+            vigil.succeeded();
+        }
+    }
+
+    /// Serves whatever becomes ready in time, and returns whether a request was answered.
+    fn serve(&self, timeout: Option<&Timespec>) -> rustix::io::Result<bool> {
+        let (mut events, mut answered) = ([MaybeUninit::uninit(); 64], false);
+        let ready = match epoll::wait(&self.epoll, &mut events, timeout) {
+            Err(rustix::io::Errno::INTR) => return Ok(false),
+            waited => waited?.0,
+        };
+        for event in ready {
+            match Token(event.data.u64()) {
+                TIMER => self.run_timers(),
+                token => self.call(token, |source| {
+                    answered |= source.ready(token, event.flags) == Next::Soon
+                }),
             }
         }
+        Ok(answered)
     }
 
     fn call(&self, token: Token, call: impl FnOnce(&dyn Source)) {
@@ -151,7 +195,6 @@ impl Engine {
 
     /// Setting the timer also clears its readiness.
     fn set_timer(&self, deadline: Option<Instant>) {
-        const ZERO: Timespec = Timespec { tv_sec: 0, tv_nsec: 0 };
         let wait = deadline.map(|deadline| {
             deadline.saturating_duration_since(Instant::now()).max(Duration::from_nanos(1))
         });

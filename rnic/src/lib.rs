@@ -4,8 +4,8 @@
 //! and a thread. It is the engine under the `iwarp` crate, which applications should use, and
 //! under the replacement libibverbs.
 //!
-//! A thread that posts or polls does the work itself. One background thread per process, which
-//! never spins, serves peers while the application does neither.
+//! A thread that posts or polls does the work itself. One background thread per process serves
+//! peers while the application does neither.
 //!
 //! Queues are generic over a tag, which goes in with each request and comes back with its
 //! [`Completion`]. The tag of a request that finishes unsignaled is dropped.
@@ -33,6 +33,7 @@ mod receive_queue;
 pub mod settings;
 mod socket;
 pub mod sync;
+mod vigil;
 mod work;
 
 pub use alarm::Alarm;

@@ -11,7 +11,7 @@ use rustix::event::epoll::EventFlags;
 
 use crate::{
     capture::Tap,
-    engine::{self, Source, Token, Watch},
+    engine::{self, Next, Source, Token, Watch},
     socket::{self, Socket},
     sync::Mutex,
 };
@@ -99,8 +99,9 @@ impl State {
 }
 
 impl Source for Lingering {
-    fn ready(&self, _: Token, _: EventFlags) {
+    fn ready(&self, _: Token, _: EventFlags) -> Next {
         self.advance();
+        Next::Unknown
     }
 
     fn timed_out(&self, _: Token, _: Instant) {

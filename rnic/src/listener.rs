@@ -13,7 +13,7 @@ use rustix::{event::epoll::EventFlags, io::Errno};
 use crate::{
     Config, Incoming, Port,
     capture::CaptureFile,
-    engine::{self, Source, Token, Watch},
+    engine::{self, Next, Source, Token, Watch},
     incoming::Handshake,
     socket::{self, Socket},
     sync::Mutex,
@@ -141,6 +141,15 @@ impl State {
         }
     }
 
+    fn resume(&mut self, token: Token) {
+        let Some((mut handshake, mut watch)) = self.handshakes.remove(&token) else { return };
+        // The socket has to leave epoll before its next owner can add it.
+        let _ = watch.set_interest(EventFlags::empty());
+        if self.read(&mut handshake) && watch.set_interest(EventFlags::IN).is_ok() {
+            self.handshakes.insert(token, (handshake, watch));
+        }
+    }
+
     /// Returns whether the handshake goes on.
     fn read(&mut self, handshake: &mut Handshake) -> bool {
         match handshake.read() {
@@ -153,17 +162,13 @@ impl State {
 }
 
 impl Source for Shared {
-    fn ready(&self, token: Token, _: EventFlags) {
-        let Some(state) = &mut *self.0.lock() else { return };
-        if token == state.watch.token() {
-            return state.accept();
+    fn ready(&self, token: Token, _: EventFlags) -> Next {
+        match &mut *self.0.lock() {
+            Some(state) if token == state.watch.token() => state.accept(),
+            Some(state) => state.resume(token),
+            None => {}
         }
-        let Some((mut handshake, mut watch)) = state.handshakes.remove(&token) else { return };
-        // The socket has to leave epoll before its next owner can add it.
-        let _ = watch.set_interest(EventFlags::empty());
-        if state.read(&mut handshake) && watch.set_interest(EventFlags::IN).is_ok() {
-            state.handshakes.insert(token, (handshake, watch));
-        }
+        Next::Unknown
     }
 
     fn timed_out(&self, token: Token, _: Instant) {

@@ -9,7 +9,7 @@ use std::{
     os::fd::OwnedFd,
     sync::{
         Arc, Weak,
-        atomic::{AtomicU32, Ordering},
+        atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering},
     },
     thread,
     time::{Duration, Instant},
@@ -48,8 +48,15 @@ pub(crate) trait Member: Send + Sync {
     /// background thread to stand aside.
     fn drive(&self, leased: bool);
 
+    /// Prepares for a caller that may watch memory next. Returns whether that is likely enough to
+    /// end the lease.
+    fn await_write(&self, is_alone: bool) -> bool;
+
     /// Hands the connection back to the background thread.
     fn recall(&self);
+
+    /// The same, unless its lock is held. Returns whether it did.
+    fn try_recall(&self) -> bool;
 }
 
 /// The connections that complete into one queue.
@@ -59,6 +66,10 @@ pub(crate) struct PollSet {
     lease: Lease,
     /// Consecutive polls that found nothing. Racing pollers may miscount, which does no harm.
     empty_polls: AtomicU32,
+    /// The member of a recent completion, if the caller may watch for its peer's Write; or 0.
+    awaited: AtomicU64,
+    /// Whether the program has shown that it would rather sleep than spin.
+    sleeps: AtomicBool,
 }
 
 #[derive(Debug, Default)]
@@ -156,6 +167,55 @@ impl PollSet {
         }
     }
 
+    pub(crate) fn forbid_spinning(&self) {
+        self.sleeps.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn may_spin(&self) -> bool {
+        !self.sleeps.load(Ordering::Relaxed)
+    }
+
+    /// A program that sleeps on the queue is not one that watches memory.
+    pub(crate) fn expect_write(&self, id: MemberId) {
+        if self.may_spin() {
+            self.awaited.store(id.0, Ordering::Relaxed);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn expects_write(&self) -> bool {
+        self.awaited.load(Ordering::Relaxed) != 0
+    }
+
+    /// Prepares for a caller that has taken the last completion, and may watch memory next.
+    pub(crate) fn await_write(&self) {
+        let state = self.state.lock();
+        let member = state.member(MemberId(self.awaited.swap(0, Ordering::Relaxed)));
+        // Spinning for one member would keep the caller from the others' completions.
+        let is_alone = state.members.len() == 1;
+        drop(state);
+        if member.is_some_and(|member| member.await_write(is_alone)) && self.lease.is_held() {
+            self.give_up_lease();
+        }
+    }
+
+    /// A poll waits for no connection's lock: its caller may hold one, while it posts.
+    fn give_up_lease(&self) {
+        self.lease.give_up();
+        while let Some(id) = self.lease.next_due() {
+            let member = self.state.lock().member(id);
+            if member.is_some_and(|member| !member.try_recall()) {
+                self.lease.still_due(id);
+                return self
+                    .state
+                    .lock()
+                    .timer
+                    .iter_mut()
+                    .for_each(|it| it.wake_by(Instant::now()));
+            }
+        }
+    }
+
     fn take_lease(self: &Arc<Self>) {
         let state = &mut *self.state.lock();
         if state.members.is_empty() || state.members.len() > 1 && state.epoll.is_none() {
@@ -176,13 +236,17 @@ impl PollSet {
     /// Hands members back to the background thread. No connection's lock may be held.
     pub(crate) fn recall(&self) {
         while let Some(id) = self.lease.next_due() {
-            let member = self.state.lock().members.get(&id).and_then(|it| it.member.upgrade());
+            let member = self.state.lock().member(id);
             member.inspect(|member| member.recall());
         }
     }
 }
 
 impl State {
+    fn member(&self, id: MemberId) -> Option<Arc<dyn Member>> {
+        self.members.get(&id)?.member.upgrade()
+    }
+
     fn membership_changed(&mut self) {
         let only = (self.members.len() == 1).then(|| self.members.values().next()).flatten();
         self.hot = only.map(|entry| entry.member.clone());

@@ -8,6 +8,7 @@ mod input;
 mod link;
 mod posting;
 mod queues;
+mod watcher;
 
 use std::{
     fmt,
@@ -31,9 +32,9 @@ use crate::{
     Access, Addresses, Agreement, CompletionQueue, Config, Domain, End, Error, Incoming, Port,
     Role, SharedReceiveQueue, Stage,
     capture::{CaptureFile, Tap},
-    engine::{Source, Token},
+    engine::{Next, Source, Token},
     incoming::DECIDED,
-    progress::Member,
+    progress::{Member, MemberId},
     receive_queue::Waiter,
     socket,
     sync::Mutex,
@@ -122,6 +123,7 @@ impl<T: Send + 'static> QueuePair<T> {
         queues.domain.add_queue_pair();
         Ok(Self(Arc::new_cyclic(|itself: &Weak<Shared<T>>| {
             queues.waiter = Some(itself.clone());
+            queues.member = MemberId(itself.as_ptr().addr() as u64);
             let driver = Mutex::new(Driver::new(queues, itself.clone()));
             Shared { driver, waiting: AtomicU32::new(0) }
         })))
@@ -204,6 +206,8 @@ impl<T: Send + 'static> QueuePair<T> {
     pub fn imitate_infiniband(&self) {
         let queues = &mut self.0.lock().queues;
         (queues.solitude, queues.confirms_writes) = (Solitude::Tolerated, true);
+        // Polling for such a Write earns a lease, and many of these programs watch memory next.
+        queues.watcher.suspect();
     }
 
     /// Whether the send queue holds an unfinished request.
@@ -279,8 +283,8 @@ impl<T: Send + 'static> fmt::Debug for QueuePair<T> {
 }
 
 impl<T: Send + 'static> Source for Shared<T> {
-    fn ready(&self, _: Token, events: EventFlags) {
-        self.lock().turn(events, true);
+    fn ready(&self, _: Token, events: EventFlags) -> Next {
+        self.lock().background_turn(events)
     }
 
     fn timed_out(&self, _: Token, now: Instant) {
@@ -298,12 +302,25 @@ impl<T: Send + 'static> Member for Shared<T> {
         if self.waiting.load(Ordering::Relaxed) == 0
             && let Some(mut driver) = self.driver.try_lock()
         {
+            driver.queues.watcher.polled();
             driver.turn(EventFlags::IN | EventFlags::OUT, leased);
         }
     }
 
+    fn await_write(&self, is_alone: bool) -> bool {
+        let Some(mut driver) = self.driver.try_lock() else { return true };
+        if is_alone {
+            driver.keep_vigil(|| self.waiting.load(Ordering::Relaxed) > 0);
+        }
+        driver.queues.watcher.needs_background()
+    }
+
     fn recall(&self) {
         self.lock().unpark();
+    }
+
+    fn try_recall(&self) -> bool {
+        self.driver.try_lock().map(|mut driver| driver.unpark()).is_some()
     }
 }
 

@@ -1,4 +1,5 @@
-//! A polled connection makes one system call to send a message, and one to receive it.
+//! A polled connection makes one system call to send a message, and one to receive it. Nothing
+//! spins for a program that sleeps.
 //!
 //! A seccomp filter reports each call of the test's thread and of the library's, which inherits
 //! the filter. A filter cannot be removed, so this binary holds a single test.
@@ -7,7 +8,7 @@
 
 use std::time::Instant;
 
-use iwarp::{Pool, Work};
+use iwarp::{Access, Pool, Wake, Work};
 use iwarp_tests::{Endpoint, PATIENCE, connected};
 
 use self::counter::Calls;
@@ -15,8 +16,37 @@ use self::counter::Calls;
 const MESSAGE: [u8; 64] = [1; 64];
 
 #[test]
-fn a_message_takes_one_call_at_each_end() {
+fn no_call_is_wasted() {
     counter::start();
+    the_background_thread_spins_only_for_a_program_that_never_sleeps();
+    a_message_takes_one_call_at_each_end();
+}
+
+fn the_background_thread_spins_only_for_a_program_that_never_sleeps() {
+    let read_from = |client: &Endpoint, server: &Endpoint| {
+        let source = server.domain.region(8, Access::REMOTE_READ).unwrap();
+        for _ in 0..50 {
+            client
+                .pair
+                .post(Work::read(client.domain.buffer(8).unwrap(), source.remote()))
+                .unwrap();
+            client.sent().check().unwrap();
+        }
+    };
+    let (client, server) = connected();
+    for side in [&client, &server] {
+        side.receives.arm(Wake::Any).unwrap();
+    }
+    counter::take_looks();
+    read_from(&client, &server);
+    assert_eq!(counter::take_looks(), 0);
+
+    let (client, server) = connected();
+    read_from(&client, &server);
+    assert!(counter::take_looks() > 0);
+}
+
+fn a_message_takes_one_call_at_each_end() {
     let (client, server) = connected();
     let [near, far] = [&client, &server].map(|side| side.domain.pool(32, MESSAGE.len()).unwrap());
 
@@ -85,6 +115,8 @@ mod counter {
     const SENDING: [c_int; 3] = [20, 44, 46];
     /// readv, recvfrom and recvmsg.
     const RECEIVING: [c_int; 3] = [19, 45, 47];
+    /// Its fourth argument is the timeout.
+    const EPOLL_PWAIT: c_int = 281;
     /// Only some clock sources need a system call for this.
     const CLOCK_GETTIME: c_int = 228;
 
@@ -108,7 +140,8 @@ mod counter {
         thread_and_flags: [u32; 2],
         number: c_int,
         architecture: u32,
-        address_and_arguments: [u64; 7],
+        address: u64,
+        arguments: [u64; 6],
     }
 
     #[repr(C)]
@@ -134,6 +167,7 @@ mod counter {
     static SENDS: AtomicUsize = AtomicUsize::new(0);
     static RECEIVES: AtomicUsize = AtomicUsize::new(0);
     static OTHERS: AtomicUsize = AtomicUsize::new(0);
+    static LOOKS: AtomicUsize = AtomicUsize::new(0);
     /// A channel would not do: waking its receiver is a system call, which nobody would answer.
     static LISTENER: AtomicI32 = AtomicI32::new(0);
 
@@ -141,6 +175,11 @@ mod counter {
     pub fn take() -> Calls {
         let [sends, receives, others] = [&SENDS, &RECEIVES, &OTHERS].map(|it| it.swap(0, SeqCst));
         Calls { sends, receives, others }
+    }
+
+    /// The calls of `epoll_wait` that could not sleep, since the last time.
+    pub fn take_looks() -> usize {
+        LOOKS.swap(0, SeqCst)
     }
 
     /// Counts the calls of this thread, and of those that it starts from now on.
@@ -173,6 +212,10 @@ mod counter {
                 // A signal has interrupted this call, or the one to report.
                 continue;
             }
+            LOOKS.fetch_add(
+                usize::from(call.number == EPOLL_PWAIT && call.arguments[3] == 0),
+                SeqCst,
+            );
             if SENDING.contains(&call.number) {
                 SENDS.fetch_add(1, SeqCst);
             } else if RECEIVING.contains(&call.number) {

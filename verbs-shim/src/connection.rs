@@ -73,6 +73,7 @@ impl Connection {
         let mut capacity = Capacity::new(DEPTH + credit::SPARE_SENDS, terms.receives());
         capacity.sges = 1;
         let completions = domain.device().completion_queue(capacity.sends + capacity.receives)?;
+        completions.backend.queue.forbid_spinning();
         let pair = domain.queue_pair(&completions, &completions, capacity)?;
         let (channel, pending) = (Channel::new(&pair, terms)?, Pending::default());
         let state = Mutex::new(State { channel, pending, has_ended: false });

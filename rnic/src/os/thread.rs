@@ -39,3 +39,19 @@ fn shorten_slice() {
         }
     }
 }
+
+/// Whether the calling thread shares its core fairly, unlike one with a real-time policy.
+pub(crate) fn can_be_preempted() -> bool {
+    // SAFETY: it takes no pointer.
+    unsafe { libc::sched_getscheduler(0) == libc::SCHED_OTHER }
+}
+
+/// How often the calling thread has had to give its core to another.
+pub(crate) fn preemptions() -> libc::c_long {
+    let mut usage = MaybeUninit::<libc::rusage>::zeroed();
+    // SAFETY: the kernel fills in the struct, for which zeros are valid too.
+    unsafe {
+        libc::getrusage(libc::RUSAGE_THREAD, usage.as_mut_ptr());
+        usage.assume_init().ru_nivcsw
+    }
+}

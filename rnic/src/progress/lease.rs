@@ -74,6 +74,11 @@ impl Lease {
         self.end(&mut parked);
     }
 
+    /// The caller has to recall the members that are due.
+    pub(crate) fn give_up(&self) {
+        self.end(&mut self.parked.lock());
+    }
+
     pub(crate) fn disarm(&self) {
         let _parked = self.parked.lock();
         self.armed.store(false, Ordering::Relaxed);
@@ -81,6 +86,11 @@ impl Lease {
 
     pub(crate) fn next_due(&self) -> Option<MemberId> {
         self.parked.lock().due.pop()
+    }
+
+    /// Puts back a member that could not be recalled yet.
+    pub(crate) fn still_due(&self, id: MemberId) {
+        self.parked.lock().due.push(id);
     }
 
     fn end(&self, parked: &mut Parked) {

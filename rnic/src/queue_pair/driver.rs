@@ -19,9 +19,11 @@ use super::{
 use crate::{
     Addresses, Cause, Config, End, Port, PortOptions, Role, Stage, Wait,
     capture::Tap,
+    engine::Next,
     lingering::{Worth, linger},
     memory::keys,
     socket::{self, Socket},
+    vigil,
 };
 
 /// Starts to connect, and to record if `config` asks for it.
@@ -72,10 +74,10 @@ impl<T: Send + 'static> Driver<T> {
         self.send_and_settle();
     }
 
-    /// Does what the socket may be ready for.
+    /// Does what the socket may be ready for, and returns whether input led to output.
     #[inline]
-    pub(super) fn turn(&mut self, ready: EventFlags, may_park: bool) {
-        let Some(link) = &mut self.link else { return };
+    pub(super) fn turn(&mut self, ready: EventFlags, may_park: bool) -> bool {
+        let Some(link) = &mut self.link else { return false };
         let (connection, queues) = (&mut self.connection, &mut self.queues);
         let parked = may_park && link.park();
         self.burst.end();
@@ -87,11 +89,39 @@ impl<T: Send + 'static> Driver<T> {
         if parked || received || sends {
             self.settle();
         }
+        received && sends
+    }
+
+    pub(super) fn background_turn(&mut self, ready: EventFlags) -> Next {
+        let was_awaited = self.queues.watcher.awaits_write();
+        let answered = self.turn(ready, true);
+        self.queues.watcher.served_in_background(was_awaited);
+        let is_due = answered && self.link.as_ref().is_some_and(Link::may_spin);
+        if is_due { Next::Soon } else { Next::Unknown }
+    }
+
+    /// Spins for the peer's next Write, if that has been worthwhile, until other input comes or
+    /// the queue pair `is_wanted` by another thread.
+    pub(super) fn keep_vigil(&mut self, is_wanted: impl Fn() -> bool) {
+        let (connection, queues) = (&mut self.connection, &mut self.queues);
+        let is_due = queues.watcher.awaits_write() && queues.watcher.vigil.is_worthwhile();
+        let Some(link) =
+            self.link.as_mut().filter(|it| is_due && it.may_spin() && !it.has_output(connection))
+        else {
+            return;
+        };
+        // If this fails, the background thread is woken in vain. Settling undoes it.
+        let _ = link.watch.set_interest(EventFlags::empty());
+        let _ = (0..vigil::LOOKS).any(|_| link.receive(connection, queues) || is_wanted());
+        queues.watcher.kept_vigil();
+        self.send_and_settle();
     }
 
     pub(super) fn unpark(&mut self) {
         if let Some(link) = &mut self.link {
-            link.parked = false;
+            if std::mem::take(&mut link.parked) {
+                self.queues.watcher.unparked();
+            }
             self.settle();
         }
     }

@@ -87,6 +87,7 @@ impl<T> rdmap::Host for Queues<T> {
     fn place(&mut self, target: Target<'_, Posted<T>>, bytes: &[u8]) -> Result<(), Revoked> {
         match target {
             Target::Region(at) => {
+                self.watcher.written();
                 let (mapping, offset) = self.granted(at, bytes.len(), Access::REMOTE_WRITE)?;
                 mapping.pin(offset, bytes.len()).map(|pinned| pinned.write(bytes))
             }

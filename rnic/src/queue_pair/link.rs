@@ -75,7 +75,7 @@ impl Link {
             watch: Watch::new(owner.clone(), Some(socket.clone()))?,
             socket,
             tap,
-            id: MemberId(owner.as_ptr().addr() as u64),
+            id: queues.member,
             poll_sets: ArrayVec::new(),
             interest: EventFlags::IN,
             parked: false,
@@ -93,6 +93,11 @@ impl Link {
             }
         }
         Ok(link)
+    }
+
+    /// Whether a vigil may be kept for it.
+    pub(super) fn may_spin(&self) -> bool {
+        self.poll_sets.iter().all(|set| set.may_spin())
     }
 
     /// Whether the socket was full when it was last tried.

@@ -55,6 +55,7 @@ impl<'a, T: Send + 'static> Posting<'a, T> {
     fn enqueue(&mut self, request: Request<Posted<T>>) {
         let Driver { connection, queues, burst, .. } = &mut *self.driver;
         burst.add(if matches!(request.operation, Operation::Read(_)) { 0 } else { request.len });
+        queues.watcher.posted();
         connection.post(request, queues);
         if connection.stage() == Stage::Closed {
             queues.end_solitude();

@@ -4,11 +4,12 @@ use std::sync::Weak;
 
 use iwarp_rdmap::{Delivery, Outcome, Request};
 
-use super::{Capacity, Event, QueuePairOptions, batch::Loans};
+use super::{Capacity, Event, QueuePairOptions, batch::Loans, watcher::Watcher};
 use crate::{
     Access, Action, Addresses, Atomic, Completion, Domain, End, Error, Kind, Operation, Outlet,
     Payload, Refused, Sge, SharedReceiveQueue, Stag, Status, Work, limits,
     memory::{List, PendingBind, Piece, Spares, StreamId, keys},
+    progress::MemberId,
     receive_queue::{Place, Receive, ReceiveQueue, Waiter},
 };
 
@@ -69,6 +70,8 @@ pub(super) struct Queues<T> {
     /// Whether completions and events are discarded.
     pub(super) silent: bool,
     pub(super) overflowed: bool,
+    pub(super) member: MemberId,
+    pub(super) watcher: Watcher,
 }
 
 impl<T> Queues<T> {
@@ -108,13 +111,15 @@ impl<T> Queues<T> {
             observer,
             silent: false,
             overflowed: false,
+            member: MemberId(0),
+            watcher: Watcher::default(),
         })
     }
 
     /// Forgets the last connection.
     pub(super) fn reset(&mut self) {
         (self.stream, self.remote_rights) = (StreamId::new(), Access::all());
-        self.confirms_writes = false;
+        (self.confirms_writes, self.watcher) = (false, Watcher::default());
         self.sends.forget();
         self.receives.forget();
         (self.addresses, self.silent, self.overflowed) = (None, false, false);
@@ -306,6 +311,9 @@ impl<T> Queues<T> {
         }
         let is_receive = completion.kind == Kind::Receive;
         let outlet = if is_receive { &mut self.receives } else { &mut self.sends };
+        if self.watcher.completed() {
+            outlet.queue.poll_set().expect_write(self.member);
+        }
         self.overflowed |= !outlet.push(completion, false);
         // A shared receive takes up no slot here.
         if is_receive && self.shared_receives.is_some() {

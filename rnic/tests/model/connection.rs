@@ -9,7 +9,7 @@ use crate::{
     sync::{Mutex, Watched},
 };
 
-const ID: MemberId = MemberId(1);
+pub(crate) const ID: MemberId = MemberId(1);
 
 pub(crate) struct Connection {
     /// Messages complete into the last.
@@ -49,6 +49,17 @@ impl Connection {
         self.turn(&mut self.parked.lock(), true);
     }
 
+    /// Runs `posting` under the queue pair's lock, as `post_all` runs its iterator.
+    pub(crate) fn while_posting(&self, posting: impl FnOnce()) {
+        let _lock = self.parked.lock();
+        posting();
+    }
+
+    fn unpark(&self, parked: &mut bool) {
+        *parked = false;
+        self.kernel.update(|kernel| kernel.is_unwatched = false);
+    }
+
     fn turn(&self, parked: &mut bool, may_park: bool) {
         let leases = self.queues.iter().map(|queue| queue.completions.poll_set().lease());
         *parked |= may_park && !*parked && Lease::park(ID, leases);
@@ -70,9 +81,15 @@ impl Member for Connection {
         }
     }
 
+    fn await_write(&self, _: bool) -> bool {
+        true
+    }
+
     fn recall(&self) {
-        let mut parked = self.parked.lock();
-        *parked = false;
-        self.kernel.update(|kernel| kernel.is_unwatched = false);
+        self.unpark(&mut self.parked.lock());
+    }
+
+    fn try_recall(&self) -> bool {
+        self.parked.try_lock().map(|mut parked| self.unpark(&mut parked)).is_some()
     }
 }

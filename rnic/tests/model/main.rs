@@ -212,3 +212,34 @@ fn arming_as_a_lease_ends_leaves_nothing_parked() {
         assert!(!connection.is_parked());
     });
 }
+
+/// Leaves a completion whose taker will give up the lease, on a queue whose connection is parked.
+fn about_to_watch_memory() -> (Queue, Arc<Connection>) {
+    let (sends, _, connection) = on_two_queues();
+    assert_eq!(sends.poll(), None);
+    assert!(connection.is_parked());
+    sends.completions.poll_set().expect_write(connection::ID);
+    sends.push(false);
+    (sends, connection)
+}
+
+/// No timer runs, so only the poll can have recalled it.
+#[test]
+fn a_program_that_watches_memory_next_gets_its_message() {
+    check(2, || {
+        let (sends, connection) = about_to_watch_memory();
+        let poller = sends.spawn(|sends| assert_eq!(sends.poll(), Some(())));
+        connection.deliver_a_message();
+        poller.join().unwrap();
+    });
+}
+
+#[test]
+fn a_poll_from_within_a_post_leaves_the_recall_to_the_timer() {
+    check(2, || {
+        let (sends, connection) = about_to_watch_memory();
+        connection.while_posting(|| assert_eq!(sends.poll(), Some(())));
+        assert!(engine::run_timers());
+        assert!(!connection.is_parked());
+    });
+}
