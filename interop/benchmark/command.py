@@ -24,7 +24,6 @@ PACKAGES = {
     "ucx_perftest": "ucx-utils",
     "fi_pingpong": "libfabric-bin",
     "ib_write_bw": "perftest",
-    "nft": "nftables",
     "ip": "iproute2",
 }
 

@@ -3,10 +3,9 @@
 import json
 import re
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
-from harness import Failure, Guest, Host, Pair, iwarp, patient_client
+from harness import Failure, Guest, Host, Pair, iwarp
 from harness.perftest import command_lines
 
 from . import ends
@@ -73,9 +72,7 @@ def _perftest(pair: Pair, load: Load, on_driver: bool) -> Figures:
     folder = ["--lib-dir=/run/iwarp"] if in_guest else []
     launcher = [] if on_driver else iwarp("run", load.crc_option, *folder, "--")
     server, client = ([*launcher, *argv] for argv in command_lines(pair, program, *flags))
-    # The guest has no nftables.
-    with nullcontext() if in_guest else patient_client(pair):
-        outcome = ends.run(pair, server, client)
+    outcome = ends.run(pair, server, client)
     row = _numbers(outcome.stdout, rf"^ *{load.size}\s+{load.iterations}\s.*")
     if not is_latency:
         return _bandwidth(row[4] * 1e6 * load.size, outcome.cpus())
