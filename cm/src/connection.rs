@@ -219,6 +219,12 @@ impl<T> Connection<T> {
         }
     }
 
+    /// Whether the peer's first FPDU has arrived. With it, the last timer of set-up stops.
+    #[inline]
+    pub fn has_heard(&self) -> bool {
+        matches!(self.phase, Phase::Open(Open { heard: true, .. }))
+    }
+
     /// What the startup frames settled, while the connection lasts.
     pub fn agreement(&self) -> Option<&Agreement> {
         match &self.phase {

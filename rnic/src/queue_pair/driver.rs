@@ -44,15 +44,15 @@ pub(super) struct Driver<T> {
     owner: Weak<Shared<T>>,
     /// Kept during the handshake if the socket can be replaced.
     redial_with: Option<Box<Config>>,
-    /// The stage when the connection was last settled.
-    stage: Stage,
+    /// The stage when the connection was last settled, and whether it had heard from its peer.
+    settled: (Stage, bool),
 }
 
 impl<T: Send + 'static> Driver<T> {
     pub(super) fn new(queues: Queues<T>, owner: Weak<Shared<T>>) -> Self {
         let connection = Connection::new(keys::unlisted());
-        let burst = Burst::default();
-        Self { connection, queues, burst, link: None, owner, redial_with: None, stage: Stage::Idle }
+        let (burst, settled) = (Burst::default(), (Stage::Idle, false));
+        Self { connection, queues, burst, link: None, owner, redial_with: None, settled }
     }
 
     /// Gives a connection that has just been started its socket.
@@ -186,12 +186,13 @@ impl<T: Send + 'static> Driver<T> {
             self.carry_out(action);
         }
         let Some(link) = &mut self.link else { return };
-        if self.stage != self.connection.stage() {
-            self.stage = self.connection.stage();
+        let (stage, has_heard) = (self.connection.stage(), self.connection.has_heard());
+        if self.settled != (stage, has_heard) {
+            self.settled = (stage, has_heard);
             // An idle connection must not be woken for the timers of its handshake.
             link.watch.expired();
             self.burst.end();
-            self.redial_with.take_if(|_| self.stage != Stage::Connecting);
+            self.redial_with.take_if(|_| stage != Stage::Connecting);
         }
         if let Some(deadline) = self.connection.deadline(Instant::now) {
             link.watch.wake_by(deadline);
