@@ -27,6 +27,7 @@ mod error;
 mod fpdu;
 mod framer;
 mod marker;
+mod splitter;
 mod startup;
 
 pub use deframer::{Deframed, Deframer, UncheckedFpdu, VerifiedFpdu};
@@ -34,4 +35,5 @@ pub use enhanced::{Depth, Enhanced, Rtr, RtrSet};
 pub use error::Error;
 pub use fpdu::{Framing, MAX_FPDU, MAX_MULPDU};
 pub use framer::{FpduWriter, Framer, Gate};
+pub use splitter::Splitter;
 pub use startup::{Kind, MAX_PRIVATE_DATA, Parsed, Revision, Startup};

@@ -6,8 +6,9 @@ use crate::{Enhanced, Error};
 pub const MAX_PRIVATE_DATA: usize = 512;
 
 const KEY_LEN: usize = 16;
-const HEADER_LEN: usize = 20;
-const MARKERS: u8 = 0x80;
+pub(crate) const FLAGS_AT: usize = KEY_LEN;
+pub(crate) const HEADER_LEN: usize = 20;
+pub(crate) const MARKERS: u8 = 0x80;
 const CRC: u8 = 0x40;
 const REJECTED: u8 = 0x20;
 const ENHANCED: u8 = 0x10;
@@ -27,6 +28,11 @@ impl Kind {
             Self::Request => b"MPA ID Req Frame",
             Self::Reply => b"MPA ID Rep Frame",
         }
+    }
+
+    /// Whether `input` agrees with the key, as far as it goes.
+    pub(crate) fn may_begin(self, input: &[u8]) -> bool {
+        self.key().starts_with(&input[..input.len().min(KEY_LEN)])
     }
 }
 
@@ -101,7 +107,7 @@ impl Startup {
 
     /// Reads the frame at the front of `input`. A wrong key fails at its first wrong byte.
     pub fn parse(kind: Kind, input: &[u8]) -> Result<Parsed, Error> {
-        if !kind.key().starts_with(&input[..input.len().min(KEY_LEN)]) {
+        if !kind.may_begin(input) {
             return Err(Error::Key);
         }
         let Some(&[.., flags, revision, high, low]) = input.first_chunk::<HEADER_LEN>() else {

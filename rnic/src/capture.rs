@@ -1,7 +1,6 @@
 //! Recording connections in a pcap file, from the bytes that pass through their sockets.
 
 mod file;
-mod frames;
 mod packets;
 
 use std::{
@@ -12,7 +11,7 @@ use std::{
 };
 
 pub(crate) use file::CaptureFile;
-use frames::Frames;
+use iwarp_mpa::{Kind, Splitter};
 use packets::{Flags, Packets};
 
 use crate::{
@@ -43,7 +42,7 @@ impl Tap {
         if !file.claim(ends)? {
             return Ok(Self(None));
         }
-        let (frames, packets) = (Frames::default(), Packets::new(ends));
+        let (frames, packets) = (Splitter::default(), Packets::new(ends));
         let recording = Recording { file: Some(file), own, frames, packets, ended: [false; 2] };
         Ok(Self(Some(Arc::new(Mutex::new(recording)))))
     }
@@ -101,6 +100,13 @@ enum Side {
 }
 
 impl Side {
+    fn direction(self) -> Kind {
+        match self {
+            Self::Initiator => Kind::Request,
+            Self::Responder => Kind::Reply,
+        }
+    }
+
     fn other(self) -> Self {
         match self {
             Self::Initiator => Self::Responder,
@@ -114,14 +120,15 @@ struct Recording {
     /// Gone once a write has failed.
     file: Option<CaptureFile>,
     own: Side,
-    frames: Frames,
+    /// Wireshark finds MPA frames best one to a packet.
+    frames: Splitter,
     packets: Packets,
     ended: [bool; 2],
 }
 
 impl Recording {
     fn data(&mut self, from: Side, bytes: &[u8]) {
-        self.frames.split(from, bytes, |frame| self.packets.data(from, frame));
+        self.frames.split(from.direction(), bytes, |frame| self.packets.data(from, frame));
     }
 
     fn failed(&mut self, error: &io::Error) {
@@ -132,7 +139,7 @@ impl Recording {
     }
 
     fn end(&mut self, from: Side, how: Flags) {
-        self.packets.data(from, &self.frames.take_unfinished(from));
+        self.packets.data(from, &self.frames.take_unfinished(from.direction()));
         if !std::mem::replace(&mut self.ended[from as usize], true) {
             self.packets.end(from, how);
         }
@@ -153,7 +160,7 @@ impl Recording {
 impl Drop for Recording {
     fn drop(&mut self) {
         let peer = self.own.other();
-        self.packets.data(peer, &self.frames.take_unfinished(peer));
+        self.packets.data(peer, &self.frames.take_unfinished(peer.direction()));
         self.end(self.own, Flags::FIN);
         self.save();
     }
