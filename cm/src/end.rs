@@ -72,11 +72,6 @@ pub enum End {
 }
 
 impl End {
-    /// A rejection that states no read depths.
-    pub fn rejected(private_data: Vec<u8>) -> Self {
-        Self::Rejected { private_data, read_depths: None }
-    }
-
     /// Whether an application, on either side, chose to end the connection.
     pub fn is_orderly(&self) -> bool {
         matches!(self, Self::Closed | Self::Aborted)

@@ -56,6 +56,12 @@ impl RequestReader {
             }
         }
     }
+
+    /// Whether the close after this error has to be a reset. Adapters try an older revision after
+    /// one, but not after a FIN.
+    pub fn calls_for_reset(error: &End) -> bool {
+        matches!(error, End::Mpa(mpa::Error::Revision(_)))
+    }
 }
 
 /// A valid Request, to be [accepted](crate::Connection::accept) or [rejected](Self::reject).

@@ -123,8 +123,7 @@ impl Handshake {
                 Err(error) => return Err(error.into()),
             };
             let outcome = self.reader.receive(&buffer[..len]);
-            if let Err(End::Mpa(iwarp_mpa::Error::Revision(_))) = outcome {
-                // Adapters try an older revision after a reset, but not after a FIN.
+            if outcome.as_ref().is_err_and(RequestReader::calls_for_reset) {
                 self.tap.reset_on_close(&self.socket)?;
             }
             if let Some(request) = outcome? {
