@@ -4,18 +4,6 @@ use std::fmt;
 
 use iwarp_ddp as ddp;
 
-/// The layer that found an error.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Layer {
-    /// RFC 5040.
-    Rdmap,
-    /// RFC 5041.
-    Ddp,
-    /// RFC 5044.
-    Mpa,
-}
-
 /// The layer, error type and error code of a Terminate message. It displays in words.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Cause {
@@ -87,11 +75,6 @@ impl Cause {
     /// Layer, error type and error code.
     pub const fn numbers(self) -> (u8, u8, u8) {
         (self.layer, self.error_type, self.code)
-    }
-
-    /// The layer, if the RFCs define it.
-    pub fn layer(self) -> Option<Layer> {
-        [Layer::Rdmap, Layer::Ddp, Layer::Mpa].get(usize::from(self.layer)).copied()
     }
 
     /// Whether the offender named memory that it was not granted.

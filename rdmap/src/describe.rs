@@ -4,7 +4,7 @@ use std::fmt;
 
 use iwarp_ddp::Header;
 
-use crate::{AtomicRequest, AtomicResponse, Opcode, ReadRequest, Terminate};
+use crate::{Atomic, AtomicRequest, AtomicResponse, Opcode, ReadRequest, Remote, Terminate};
 
 /// Describes the segment that begins with `head` and has `more` further bytes.
 pub fn describe(head: &[u8], more: usize) -> impl fmt::Display {
@@ -26,22 +26,60 @@ pub fn describe(head: &[u8], more: usize) -> impl fmt::Display {
             }
         }
         f.write_str(if header.is_last() { ", last" } else { "" })?;
-        let mut detail =
-            |it: Option<&dyn fmt::Debug>| it.map_or(Ok(()), |it| write!(f, ": {it:?}"));
-        match opcode {
-            Ok(Opcode::ReadRequest) => {
-                detail(ReadRequest::parse(payload).as_ref().map(|it| it as _))
-            }
-            Ok(Opcode::AtomicRequest) => {
-                detail(AtomicRequest::parse(payload).ok().as_ref().map(|it| it as _))
-            }
-            Ok(Opcode::AtomicResponse) => {
-                detail(AtomicResponse::parse(payload).as_ref().map(|it| it as _))
-            }
-            Ok(Opcode::Terminate) => {
-                detail(Terminate::parse(payload).as_ref().map(|it| &it.cause as _))
-            }
-            _ => Ok(()),
-        }
+        let detail = opcode.ok().and_then(|opcode| detail(opcode, payload));
+        detail.map_or(Ok(()), |detail| write!(f, ": {detail}"))
     })
+}
+
+/// What the header of one of RDMAP's own messages says.
+fn detail(opcode: Opcode, payload: &[u8]) -> Option<String> {
+    Some(match opcode {
+        Opcode::ReadRequest => {
+            let ReadRequest { sink, len, source } = ReadRequest::parse(payload)?;
+            format!("{len} bytes from {} to {}", place(source), place(sink))
+        }
+        Opcode::AtomicRequest => {
+            let AtomicRequest { id, at, operation } = AtomicRequest::parse(payload).ok()?;
+            let action = match operation {
+                Atomic::FetchAdd { add, mask } => format!("add {add:#x} with mask {mask:#x}"),
+                Atomic::CompareSwap { compare, compare_mask, swap, swap_mask } => format!(
+                    "swap in {swap:#x} with mask {swap_mask:#x} if {compare:#x} with mask {compare_mask:#x}"
+                ),
+            };
+            format!("request {id}, at {}, {action}", place(at))
+        }
+        Opcode::AtomicResponse => {
+            let AtomicResponse { id, original } = AtomicResponse::parse(payload)?;
+            format!("request {id} found {original:#x}")
+        }
+        Opcode::Terminate => Terminate::parse(payload)?.to_string(),
+        _ => return None,
+    })
+}
+
+fn place(at: Remote) -> String {
+    format!("STag {:?} offset {:#x}", at.stag, at.offset)
+}
+
+#[cfg(test)]
+mod tests {
+    use hex_literal::hex;
+
+    use super::*;
+
+    #[test]
+    fn a_read_request_names_its_source_and_its_sink() {
+        let segment = hex!(
+            "4141 00000000 00000001 00000007 00000000"
+            "00000001 0000000000000002 00000003 00000004 0000000000000005"
+        );
+        let head = "ReadRequest, 28 bytes, queue 1, MSN 7, offset 0, last";
+        assert_eq!(
+            describe(&segment, 0).to_string(),
+            format!(
+                "{head}: 3 bytes from STag 0x00000004 offset 0x5 to STag 0x00000001 offset 0x2"
+            )
+        );
+        assert_eq!(describe(&segment[..20], 26).to_string(), head);
+    }
 }

@@ -1,20 +1,21 @@
 //! From segments to placements and deliveries. A segment is admitted, placed, then finished.
 
+mod admission;
+mod delivery;
+
 use std::mem;
 
-use iwarp_ddp::{self as ddp, Header, Tagged, TaggedBuffer, Untagged};
+use iwarp_ddp::{self as ddp, Header, Untagged};
 
 use crate::{
-    Atomic, AtomicRequest, AtomicResponse, Cause, Delivery, Host, Offender, Opcode, Outcome,
-    ReadRequest, Remote, Revoked, Stag, Stream, Target, Terminate,
+    Cause, Host, Offender, Opcode, Outcome, Remote, Revoked, Stream, Target, Terminate,
     held::Held,
-    opcode::{QUEUES, SEND_QUEUE, TERMINATE_QUEUE},
+    opcode::{QUEUES, TERMINATE_QUEUE},
     requester::Ticket,
 };
 
 /// Room for a Terminate that echoes an Atomic Request, the longest message that RDMAP consumes.
 const CONTROL_CAPACITY: usize = 80;
-const IMMEDIATE_LEN: usize = 8;
 
 /// Why a stream has ended.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -287,215 +288,6 @@ impl<T> Stream<T> {
         self.finish(arriving, host)
     }
 
-    /// Every check that precedes placement (RFC 5040 §7.2, RFC 5041 §7.1).
-    #[inline]
-    fn admit(
-        &mut self,
-        arrived: &[u8],
-        len: usize,
-        host: &mut impl Host<Tag = T>,
-    ) -> Result<Option<(Header, Opcode, Destination)>, Cause> {
-        let header = Header::parse(arrived)?;
-        let len = u32::try_from(len - header.wire_len()).map_err(|_| Cause::DDP_CATASTROPHE)?;
-        let queue = match header {
-            Header::Tagged(_) => None,
-            Header::Untagged(header) => {
-                self.inbound.receiver.expected(header.queue).ok_or(Cause::INVALID_QUEUE)?;
-                Some(header.queue)
-            }
-        };
-        let opcode = Opcode::parse(header.ulp_control())?;
-        if opcode.queue() != queue {
-            return Err(Cause::UNEXPECTED_OPCODE);
-        }
-        let overtakes =
-            matches!(opcode, Opcode::ReadResponse | Opcode::AtomicResponse | Opcode::Terminate);
-        if !self.inbound.held.is_empty() && !overtakes {
-            return Ok(None);
-        }
-
-        let is_first = !mem::replace(&mut self.inbound.started, true);
-        let destination = match &header {
-            Header::Tagged(header) if opcode == Opcode::Write => {
-                let lookup = || host.lookup(header.stag).map(|grant| grant.buffer);
-                self.inbound.receiver.tagged(header, len, lookup)?;
-                Some(Destination::Region(Remote { stag: header.stag, offset: header.offset }))
-            }
-            Header::Tagged(header) => Some(self.admit_read_response(header, len)?),
-            Header::Untagged(header) => self.admit_untagged(header, opcode, len, is_first, host)?,
-        };
-        Ok(destination.map(|destination| (header, opcode, destination)))
-    }
-
-    /// A response may fill the oldest Read's range and nothing else (RFC 5040 §5.2.2).
-    fn admit_read_response(&mut self, header: &Tagged, len: u32) -> Result<Destination, Cause> {
-        let read = self.requester.oldest(true).ok_or(Cause::UNEXPECTED_OPCODE)?;
-        let sink = TaggedBuffer { base: 0, len: read.len.into(), associated: true, writable: true };
-        let lookup = || (header.stag == self.sink).then_some(sink);
-        let range = self.inbound.receiver.tagged(header, len, lookup)?;
-        if len > read.len - read.arrived {
-            return Err(Cause::TAGGED_BOUNDS);
-        }
-        if !self.inbound.response.add(range.offset() as u32, len) {
-            return Err(Cause::STREAM_CATASTROPHE);
-        }
-        Ok(read.ticket.map_or(Destination::Nowhere, |ticket| {
-            Destination::Read(ticket, range.offset() as u32)
-        }))
-    }
-
-    #[inline]
-    fn admit_untagged(
-        &mut self,
-        header: &Untagged,
-        opcode: Opcode,
-        len: u32,
-        is_first: bool,
-        host: &mut impl Host<Tag = T>,
-    ) -> Result<Option<Destination>, Cause> {
-        let queue = header.queue.0 as usize;
-        let same_kind = |open: Opcode| {
-            open == opcode
-                || header.queue == SEND_QUEUE && open.is_immediate() == opcode.is_immediate()
-        };
-        if !self.inbound.open[queue].is_none_or(same_kind) {
-            return Err(Cause::UNEXPECTED_OPCODE);
-        }
-        let control = |capacity: usize, has_buffer: bool| {
-            (
-                has_buffer.then_some(capacity as u32),
-                Destination::Control { queue, offset: header.offset },
-            )
-        };
-        let (capacity, destination) = match opcode {
-            Opcode::ReadRequest => {
-                self.responder.spare_slot |= is_first;
-                control(ReadRequest::LEN, self.responder.has_room())
-            }
-            Opcode::AtomicRequest => control(AtomicRequest::LEN, self.responder.has_room()),
-            Opcode::AtomicResponse => {
-                control(AtomicResponse::LEN, self.requester.oldest(false).is_some())
-            }
-            Opcode::Terminate => control(CONTROL_CAPACITY, true),
-            Opcode::Send if is_first && self.inbound.hide_empty_send && header.last && len == 0 => {
-                (Some(0), Destination::Nowhere)
-            }
-            // A wrong MSN is refused at once, without waiting for a receive.
-            _ if self.inbound.receiver.expected(header.queue) != Some(header.msn) => {
-                (None, Destination::Nowhere)
-            }
-            _ => match host.receive_capacity() {
-                None => return Ok(None),
-                Some(_) if opcode.is_immediate() => control(IMMEDIATE_LEN, true),
-                capacity => (capacity, Destination::Receive(header.offset)),
-            },
-        };
-        self.inbound.receiver.untagged(header, len, capacity)?;
-        Ok(Some(destination))
-    }
-
-    fn read_response(
-        &mut self,
-        last: bool,
-        len: u32,
-        host: &mut impl Host<Tag = T>,
-    ) -> Result<(), Cause> {
-        let read = self.requester.oldest(true).ok_or(Cause::UNEXPECTED_OPCODE)?;
-        read.arrived += len;
-        if last {
-            if !mem::take(&mut self.inbound.response).covers(read.len) {
-                return Err(Cause::STREAM_CATASTROPHE);
-            }
-            self.requester.answered(true);
-            self.requester.retire(self.transmitted, host);
-        }
-        Ok(())
-    }
-
-    /// Acts on an untagged message whose last segment has been placed.
-    #[inline]
-    fn message(
-        &mut self,
-        header: &Untagged,
-        last: &Arriving,
-        host: &mut impl Host<Tag = T>,
-    ) -> Result<(), Failure> {
-        let len = header.offset + last.len;
-        let Destination::Control { queue, .. } = last.destination else {
-            if let Destination::Receive(_) = last.destination {
-                let stag = last.opcode.invalidates().then_some(Stag(header.ulp_data));
-                let invalidated = stag.map(|stag| invalidate(stag, host)).transpose();
-                let invalidated = invalidated.map_err(|cause| last.violation(cause))?;
-                self.inbound.written = 0;
-                let solicited = last.opcode.is_solicited();
-                host.delivered(Delivery { len, solicited, invalidated, immediate: None });
-            }
-            return Ok(());
-        };
-
-        let buffer = mem::replace(&mut self.inbound.control[queue], [0; CONTROL_CAPACITY]);
-        let payload = &buffer[..len as usize];
-        let too_short = || last.violation(Cause::STREAM_CATASTROPHE);
-        match last.opcode {
-            Opcode::ReadRequest => {
-                let request = ReadRequest::parse(payload).ok_or_else(too_short)?;
-                self.responder.spare_slot &= request.len == 0 || !self.responder.is_empty();
-                if !self.responder.has_room() {
-                    return Err(last.violation(Cause::NO_BUFFER));
-                }
-                self.responder.read(request, last.segment.clone(), host).map_err(|cause| {
-                    let offender = Some(last.segment.clone());
-                    Failure::Violation(Box::new(Terminate {
-                        offender,
-                        read: Some(request),
-                        ..cause.into()
-                    }))
-                })
-            }
-            Opcode::AtomicRequest => AtomicRequest::parse(payload)
-                .and_then(|request| {
-                    self.responder.atomic(request, last.segment.clone(), self.transmitted, host)
-                })
-                .map_err(|cause| last.violation(cause)),
-            Opcode::AtomicResponse => {
-                let response = AtomicResponse::parse(payload).ok_or_else(too_short)?;
-                self.atomic_response(response, last, host)
-            }
-            Opcode::Terminate => Err(self.terminated(payload)),
-            opcode => {
-                let immediate = Some(payload.try_into().map_err(|_| too_short())?);
-                let len = mem::take(&mut self.inbound.written);
-                host.delivered(Delivery {
-                    len,
-                    solicited: opcode.is_solicited(),
-                    invalidated: None,
-                    immediate,
-                });
-                Ok(())
-            }
-        }
-    }
-
-    fn atomic_response(
-        &mut self,
-        response: AtomicResponse,
-        last: &Arriving,
-        host: &mut impl Host<Tag = T>,
-    ) -> Result<(), Failure> {
-        let oldest = self.requester.oldest(false).and_then(|atomic| atomic.ticket);
-        let ticket = oldest.filter(|ticket| ticket.atomic_id() == response.id);
-        let ticket = ticket.ok_or_else(|| last.violation(Cause::STREAM_CATASTROPHE))?;
-        // RFC 7306 §5.1.1: big-endian on the wire, native in memory.
-        let original: [u8; Atomic::WIDTH as usize] = response.original.to_ne_bytes();
-        if host.place(Target::Request(&self.requester.request(ticket).tag, 0), &original).is_err() {
-            self.requester.fail(ticket, Outcome::LocalFailure);
-            return Err(violation(Cause::LOCAL_CATASTROPHE, None));
-        }
-        self.requester.answered(false);
-        self.requester.retire(self.transmitted, host);
-        Ok(())
-    }
-
     #[cold]
     fn target_revoked(&mut self, arriving: &Arriving) -> Failure {
         match arriving.destination {
@@ -505,14 +297,4 @@ impl<T> Stream<T> {
         }
         violation(Cause::LOCAL_CATASTROPHE, None)
     }
-}
-
-/// RFC 5040 §5.3; and §8.1.1, by which a peer may not revoke a key that other streams use.
-fn invalidate(stag: Stag, host: &mut impl Host) -> Result<Stag, Cause> {
-    let grant = host.lookup(stag).ok_or(Cause::INVALID_STAG)?;
-    if !grant.buffer.associated || !grant.invalidable || grant.shared {
-        return Err(Cause::CANNOT_INVALIDATE);
-    }
-    host.invalidate(stag);
-    Ok(stag)
 }

@@ -24,7 +24,7 @@ mod terminate;
 mod wire;
 
 pub use atomic::{Atomic, AtomicRequest, AtomicResponse};
-pub use cause::{Cause, Layer};
+pub use cause::Cause;
 pub use describe::describe;
 pub use host::{Delivery, Grant, Host, Outcome, Revoked, Source, Target};
 pub use inbound::{Arriving, Failure};

@@ -113,6 +113,12 @@ impl Terminate {
         }
     }
 
+    /// Whether it reports a fault in a message, not a failure of its sender or of the transport.
+    pub fn blames_a_message(&self) -> bool {
+        let (_, error_type, _) = self.cause.numbers();
+        error_type != 0
+    }
+
     /// The header of the segment that was at fault, if it is echoed and valid.
     pub fn offending_header(&self) -> Option<Header> {
         Header::parse(&self.offender.as_ref()?.header).ok()

@@ -1,7 +1,7 @@
 //! The Terminate message (RFC 5040 §4.8).
 
 use hex_literal::hex;
-use iwarp_rdmap::{Cause, Layer, ReadRequest, Remote, Stag, Terminate};
+use iwarp_rdmap::{Cause, ReadRequest, Remote, Stag, Terminate};
 
 const SEND: [u8; 18] = hex!("4143 00000000 00000000 00000001 00000000");
 const REFUSED_READ: [u8; 52] = hex!(
@@ -21,7 +21,6 @@ fn parse_and_encode(bytes: &[u8]) -> Terminate {
 fn layer_is_the_high_nibble() {
     assert_eq!(parse_and_encode(&hex!("20070000")), Cause::NO_MATCHING_RTR.into());
     assert_eq!(parse_and_encode(&hex!("02060000")), Cause::UNEXPECTED_OPCODE.into());
-    assert_eq!(Cause::NO_MATCHING_RTR.layer(), Some(Layer::Mpa));
 }
 
 #[test]

@@ -53,10 +53,9 @@ impl Reporter {
 }
 
 fn error_event(end: &End) -> u32 {
-    // Error type 0 is a failure of this side or of the transport, not a fault in a request.
     match end {
         End::TerminateSent(it) if it.cause.is_protection_error() => IBV_EVENT_QP_ACCESS_ERR,
-        End::TerminateSent(it) if it.cause.numbers().1 != 0 => IBV_EVENT_QP_REQ_ERR,
+        End::TerminateSent(it) if it.blames_a_message() => IBV_EVENT_QP_REQ_ERR,
         _ => IBV_EVENT_QP_FATAL,
     }
 }
