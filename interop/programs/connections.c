@@ -38,6 +38,21 @@ TEST(server_sends_first)
     exchange(&p.server, &p.client);
 }
 
+TEST(type_of_service_set_after_resolving)
+{
+    struct end client = aimed_at(rdma_get_local_addr(listen_on("127.0.0.1")));
+    uint8_t class = 0x20;
+    OK(rdma_set_option(client.id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &class, 1));
+    int found = -1;
+    for (int fd = 0; fd < 100; fd++) {
+        struct sockaddr_in local;
+        if (!getsockname(fd, (struct sockaddr *)&local, &(socklen_t){sizeof local}) &&
+            local.sin_family == AF_INET && local.sin_port == rdma_get_src_port(client.id))
+            OK(getsockopt(fd, IPPROTO_IP, IP_TOS, &found, &(socklen_t){sizeof found}));
+    }
+    EQUAL(found, class);
+}
+
 TEST(private_data_and_depths)
 {
     struct rdma_cm_id *listener = listen_on("127.0.0.1");

@@ -49,13 +49,18 @@ impl Port {
         if let Some(only_v6) = options.only_v6.filter(|_| address.is_ipv6()) {
             socket.set_only_v6(only_v6)?;
         }
-        match options.type_of_service {
-            Some(class) if address.is_ipv6() => socket.set_tclass_v6(class.into())?,
-            Some(class) => socket.set_tos_v4(class.into())?,
-            None => {}
-        }
         socket.bind(&address.into())?;
-        Ok(Self { address: local_address(&socket)?, socket })
+        let port = Self { address: local_address(&socket)?, socket };
+        options.type_of_service.map_or(Ok(()), |class| port.set_type_of_service(class))?;
+        Ok(port)
+    }
+
+    /// Changes [`PortOptions::type_of_service`].
+    pub fn set_type_of_service(&self, class: u8) -> io::Result<()> {
+        match self.address {
+            SocketAddr::V4(_) => self.socket.set_tos_v4(class.into()),
+            SocketAddr::V6(_) => self.socket.set_tclass_v6(class.into()),
+        }
     }
 
     /// Lets the port be bound again, by number, while this holds it without listening.

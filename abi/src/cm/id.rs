@@ -40,6 +40,16 @@ pub(super) struct Inner {
     pub(super) template: Option<Template>,
 }
 
+impl Inner {
+    fn set_type_of_service(&mut self, class: u8) -> Result<()> {
+        self.port_options.type_of_service = Some(class);
+        if let Stage::Bound(port) | Stage::AddressResolved(port, _) | Stage::RouteResolved(port, _) = &self.stage {
+            port.set_type_of_service(class)?;
+        }
+        Ok(())
+    }
+}
+
 pub(super) enum Stage {
     Idle,
     Bound(Port),
@@ -197,7 +207,7 @@ pub(crate) unsafe extern "C" fn rdma_set_option(
                 id.inner().port_options.only_v6 = Some(*input(value.cast::<[u8; 4]>())? != [0; 4]);
             }
             (RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, 1) => {
-                id.inner().port_options.type_of_service = Some(*input(value.cast())?);
+                id.inner().set_type_of_service(*input(value.cast())?)?;
             }
             (RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, 1) => {
                 id.inner().ack_timeout = Some(*input(value.cast())?);
