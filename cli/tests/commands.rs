@@ -60,6 +60,14 @@ fn an_empty_variable_counts_as_unset() {
 }
 
 #[test]
+fn a_variable_that_is_not_text_is_refused() {
+    use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
+    let output = iwarp("ping").env("IWARP_PCAP", OsStr::from_bytes(b"\xff.pcap")).output().unwrap();
+    assert_eq!(output.status.code(), Some(2));
+    assert!(String::from_utf8(output.stderr).unwrap().contains("IWARP_PCAP: expected UTF-8 text"));
+}
+
+#[test]
 fn ping_reaches_a_server_by_name_or_ipv6() {
     for (listen, host) in [("127.0.0.1:0", "localhost"), ("[::1]:0", "[::1]")] {
         let (mut server, address) = server("ping", listen);

@@ -143,7 +143,11 @@ impl Setting {
         let Some(value) = env::var_os(&name).filter(|value| !value.is_empty()) else {
             return Ok(());
         };
-        self.apply(config, &value.to_string_lossy()).map_err(|it| InvalidSetting { name, ..it })
+        let Some(text) = value.to_str() else {
+            let value = value.display().to_string();
+            return Err(InvalidSetting { name, value, choices: "UTF-8 text" });
+        };
+        self.apply(config, text).map_err(|it| InvalidSetting { name, ..it })
     }
 }
 
