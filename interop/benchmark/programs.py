@@ -1,6 +1,7 @@
 """One trial of each program. Latency is always half a round trip."""
 
 import json
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -74,6 +75,8 @@ def _perftest(pair: Pair, load: Load, on_driver: bool) -> Figures:
     server, client = ([*launcher, *argv] for argv in command_lines(pair, program, *flags))
     outcome = ends.run(pair, server, client)
     row = _numbers(outcome.stdout, rf"^ *{load.size}\s+{load.iterations}\s.*")
+    if not 0 < row[4] < math.inf:
+        raise Failure(f"{program} could not time the CPU's clock:\n{outcome.stdout}")
     if not is_latency:
         return _bandwidth(row[4] * 1e6 * load.size, outcome.cpus())
     # ib_read_lat alone reports whole round trips.
