@@ -136,7 +136,7 @@ fn reduce([early, late]: [__m256i; 2]) -> u32 {
 }
 
 const fn times_x(value: u32) -> u32 {
-    value >> 1 ^ (value & 1) * POLYNOMIAL
+    (value >> 1) ^ ((value & 1) * POLYNOMIAL)
 }
 
 const fn x_to_the(mut power: usize) -> u32 {
