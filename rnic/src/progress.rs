@@ -147,7 +147,7 @@ impl PollSet {
             Some(Err(_)) | None => return,
         }
         let leased = self.lease.is_held();
-        due.into_iter().for_each(|member| member.drive(leased));
+        due.iter().for_each(|member| member.drive(leased));
     }
 
     #[inline]

@@ -147,5 +147,5 @@ pub(crate) fn receive(socket: &Socket, buffer: &mut [u8]) -> io::Result<usize> {
 
 #[inline]
 pub(crate) fn would_block(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted)
+    matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EINTR))
 }
