@@ -30,12 +30,11 @@ class Outcome:
     busy: list[tuple[Reading, Reading]]
     """The intervals that were full of traffic, which leaves out start-up and calibration."""
 
-    def cpus(self, start: float = 0, end: float = 1) -> float | None:
-        """How many CPUs both ends kept busy, in this fraction of the time with traffic."""
-        part = self.busy[round(start * len(self.busy)) : round(end * len(self.busy))]
-        seconds = sum(after.seconds - before.seconds for before, after in part)
-        used = sum(after.cpu_seconds - before.cpu_seconds for before, after in part)
-        return used / seconds if part else None
+    def cpus(self) -> float | None:
+        """How many CPUs both ends kept busy, in the time with traffic."""
+        seconds = sum(after.seconds - before.seconds for before, after in self.busy)
+        used = sum(after.cpu_seconds - before.cpu_seconds for before, after in self.busy)
+        return used / seconds if self.busy else None
 
 
 def run(pair: Pair, server_argv: Sequence[str], client_argv: Sequence[str]) -> Outcome:

@@ -12,7 +12,7 @@ from harness.perftest import command_lines
 from . import ends
 
 Figures = dict[str, float]
-"""By metric, such as median_us or bytes_per_second."""
+"""By metric, such as median_us or bytes_per_second. METRIC/PEER is a ratio that the trial paired."""
 
 STALLED_US = 200
 
@@ -34,22 +34,22 @@ class Load:
 
 
 def tcp_and_api(pair: Pair, load: Load) -> tuple[Figures, Figures]:
-    """`iwarp perf` measures bare TCP and then the Rust API, for the same time each."""
+    """`iwarp perf` alternates bare TCP and the Rust API, faster than a noisy host changes."""
     perf, address = iwarp("perf", load.crc_option), f"{pair.server.address}:{pair.port}"
-    trial = f"--op={load.operation} --measure={load.measure} --size={load.size} --time=300ms"
+    trial = f"--op={load.operation} --measure={load.measure} --size={load.size} --time=50ms"
     outcome = ends.run(
         pair,
         [*perf, f"--listen={address}", "--connections=1"],
-        [*perf, address, "--json", "--rounds=1", *trial.split()],
+        [*perf, address, "--json", "--rounds=7", *trial.split()],
     )
     [row] = json.loads(outcome.stdout)["results"]
     if load.measure == "latency":
         metrics = ("median_us", "p99_us")
-        return {it: row[f"tcp_{it}"] for it in metrics}, {it: row[it] for it in metrics}
-    return (
-        _bandwidth(row["tcp_bytes_per_second"], outcome.cpus(0, 0.4)),
-        _bandwidth(row["bytes_per_second"], outcome.cpus(0.6, 1)),
-    )
+        ours = {it: row[it] for it in metrics} | {"median_us/tcp": row["ratio"]}
+        return {it: row[f"tcp_{it}"] for it in metrics}, ours
+    # Both spin, so they keep the CPUs equally busy.
+    tcp, ours = (_bandwidth(row[f"{it}bytes_per_second"], outcome.cpus()) for it in ("tcp_", ""))
+    return tcp, ours | {"bytes_per_second/tcp": row["ratio"]}
 
 
 def perftest(pair: Pair, load: Load, on_driver: bool = False) -> Figures:

@@ -47,7 +47,7 @@ class Row:
         if not peer:
             return self.figures(ours)
         rounds = (it for it in self.results[self.target.case] if ours in it and peer in it)
-        return [it[ours][metric] / it[peer][metric] for it in rounds]
+        return [it[ours].get(f"{metric}/{peer}", it[ours][metric] / it[peer][metric]) for it in rounds]
 
     @property
     def failures(self) -> int:
