@@ -12,6 +12,7 @@ from .pair import (
     on_two_hosts,
     patient_client,
     rdma_program,
+    slow_goodbyes,
 )
 from .process import Process, wait_until
 from .product import iwarp, listening_address, test_program
@@ -38,6 +39,7 @@ __all__ = [
     "perftest",
     "rdma_program",
     "rdmacm",
+    "slow_goodbyes",
     "test_program",
     "wait_until",
 ]

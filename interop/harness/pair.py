@@ -101,6 +101,30 @@ def patient_client(pair: Pair, any_port: bool = False) -> Iterator[None]:
         ours.run("nft", f"delete table {table}")
 
 
+@contextmanager
+def slow_goodbyes(host: Host) -> Iterator[None]:
+    """Holds back each of the host's FINs for 100 ms.
+
+    siw fails a Send that it has sent whole if the peer's FIN arrives before it has noted that
+    (`tx_suspend` in siw_qp_sq_proc_tx). We can answer and close faster than its emulated CPU.
+    """
+    ports, fin = "tcp sport . tcp dport", "tcp flags & fin == fin"
+    table = f"""table inet goodbyes {{
+        set seen {{ typeof {ports}; flags dynamic; }}
+        set held {{ typeof {ports}; flags dynamic, timeout; timeout 100ms; }}
+        chain output {{
+            type filter hook output priority 0;
+            {fin} {ports} != @seen add @seen {{ {ports} }} add @held {{ {ports} }}
+            {fin} {ports} @held drop
+        }}
+    }}"""
+    host.run("nft", table)
+    try:
+        yield
+    finally:
+        host.run("nft", "delete table inet goodbyes")
+
+
 def on_one_host(check: Callable[..., None], *arguments: str) -> Callable[[], None]:
     """A case's body that calls `check` with a pair on loopback, and `arguments`."""
     return lambda: check(Pair(), *arguments)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from harness import Case, Host, Pair, Siw, expect, patient_client, perftest, rdmacm
+from harness import Case, Host, Pair, Siw, expect, patient_client, perftest, rdmacm, slow_goodbyes
 
 Check = Callable[[Pair], None]
 CommandLines = Callable[[Pair], tuple[list[str], list[str]]]
@@ -40,11 +40,13 @@ def run_perftest(program: str, pair: Pair) -> None:
 
 
 def as_client(check: Check) -> None:
-    check(Pair.with_siw_server())
+    with slow_goodbyes(Host()):
+        check(Pair.with_siw_server())
 
 
 def as_server(check: Check) -> None:
-    check(Pair.with_siw_client())
+    with slow_goodbyes(Host()):
+        check(Pair.with_siw_client())
 
 
 def stays_silent(command_lines: CommandLines) -> None:
