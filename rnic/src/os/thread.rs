@@ -43,7 +43,8 @@ fn shorten_slice() {
 /// Whether the calling thread shares its core fairly, unlike one with a real-time policy.
 pub(crate) fn can_be_preempted() -> bool {
     // SAFETY: it takes no pointer.
-    unsafe { libc::sched_getscheduler(0) == libc::SCHED_OTHER }
+    let policy = unsafe { libc::sched_getscheduler(0) } & !libc::SCHED_RESET_ON_FORK;
+    matches!(policy, libc::SCHED_OTHER | libc::SCHED_BATCH | libc::SCHED_IDLE)
 }
 
 /// How often the calling thread has had to give its core to another.
