@@ -8,8 +8,9 @@
 #![allow(unsafe_code)]
 
 // The build script compiles the libraries, so a crate that embeds them need not do so again.
-std::cfg_select! {
-    any(shared_library, clippy, test) => {
+// rustfmt finds modules in this macro, but not in `cfg_select!`.
+cfg_if::cfg_if! {
+    if #[cfg(any(shared_library, clippy, test))] {
         mod addrinfo;
         mod call;
         mod cm;
@@ -23,7 +24,6 @@ std::cfg_select! {
         mod verbs;
         mod wait;
     }
-    _ => {}
 }
 
 /// A shared library.

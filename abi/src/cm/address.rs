@@ -6,10 +6,13 @@ use iwarp_rnic::{Port, source_for};
 use iwarp_sys::*;
 use libc::{sockaddr, sockaddr_storage};
 
-use super::{Details, Id, Stage, sockaddr::{from_c, to_c}};
+use super::{
+    Details, Id, Stage,
+    sockaddr::{from_c, to_c},
+};
 use crate::{
-    object::public,
     call::{Errno, INVALID, Result, minus_one},
+    object::public,
     verbs::{PKEY, gid_of},
 };
 

@@ -210,7 +210,9 @@ pub(crate) unsafe extern "C-unwind" fn rdma_get_cm_event(
         if channel.is_null() || event.is_null() {
             return Err(INVALID);
         }
-        let live = CHANNELS.get().lock()
+        let live = CHANNELS
+            .get()
+            .lock()
             .get(&channel.addr())
             .map(Weak::upgrade)
             .ok_or(Errno(libc::EBADF))?;

@@ -12,8 +12,8 @@ use iwarp_sys::*;
 
 use super::{Details, Id, Stage, default_pd};
 use crate::{
-    object::public,
     call::{Errno, INVALID, Result, array, in_out, invalid, minus_one, output},
+    object::public,
     verbs::{DEEPEST, PORT, Qp},
 };
 

@@ -5,11 +5,12 @@ use std::{ffi::c_int, ptr, sync::Arc};
 use iwarp_sys::*;
 
 use super::{
-    Id, check_port_space, sockaddr::from_c, rdma_destroy_id, rdma_destroy_qp, rdma_destroy_srq, release_event,
+    Id, check_port_space, rdma_destroy_id, rdma_destroy_qp, rdma_destroy_srq, release_event,
+    sockaddr::from_c,
 };
 use crate::{
-    object::public,
     call::{INVALID, Result, input, minus_one, output},
+    object::public,
     verbs::with_extended,
     wait::{self, Attempt},
 };

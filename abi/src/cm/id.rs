@@ -43,7 +43,10 @@ pub(super) struct Inner {
 impl Inner {
     fn set_type_of_service(&mut self, class: u8) -> Result<()> {
         self.port_options.type_of_service = Some(class);
-        if let Stage::Bound(port) | Stage::AddressResolved(port, _) | Stage::RouteResolved(port, _) = &self.stage {
+        if let Stage::Bound(port)
+        | Stage::AddressResolved(port, _)
+        | Stage::RouteResolved(port, _) = &self.stage
+        {
             port.set_type_of_service(class)?;
         }
         Ok(())
@@ -107,7 +110,7 @@ impl Id {
     pub(super) fn bind_to_device(&self) -> Result<()> {
         let pd = default_pd()?;
         public!(self.verbs).set(pd.context.handle());
-public!(self.port_num).set(PORT);
+        public!(self.port_num).set(PORT);
         if public!(self.pd).get().is_null() {
             public!(self.pd).set(pd.as_ptr());
         }

@@ -7,8 +7,8 @@ use iwarp_sys::*;
 
 use super::{Id, step_to};
 use crate::{
-    object::public,
     call::{Errno, INVALID, Result, guard, in_out, minus_one, unsupported},
+    object::public,
     verbs::{self, Qp},
 };
 
@@ -56,18 +56,18 @@ impl Id {
         let mut create = || {
             if whole.send_cq.is_null() {
                 let (channel, cq) = self.completion_queue(whole.cap.max_send_wr)?;
-public!(self.send_cq_channel).set(channel);
-public!(self.send_cq).set(cq);
-whole.send_cq = cq;
+                public!(self.send_cq_channel).set(channel);
+                public!(self.send_cq).set(cq);
+                whole.send_cq = cq;
             }
             if whole.recv_cq.is_null() {
                 // SAFETY: the caller's promise is the one needed.
                 let shared = unsafe { verbs::Srq::share(whole.srq) }.map(|srq| srq.queue.depth());
                 let (channel, cq) =
                     self.completion_queue(shared.unwrap_or(whole.cap.max_recv_wr))?;
-public!(self.recv_cq_channel).set(channel);
-public!(self.recv_cq).set(cq);
-whole.recv_cq = cq;
+                public!(self.recv_cq_channel).set(channel);
+                public!(self.recv_cq).set(cq);
+                whole.recv_cq = cq;
             }
             // SAFETY: likewise.
             unsafe { Qp::create(&mut whole, verbs::Manager::Cm) }
@@ -76,8 +76,8 @@ whole.recv_cq = cq;
         let (initial, mask) = step_to(IBV_QPS_INIT, ReadDepths { ird: 0, ord: 0 });
         let modified = qp.modify(&initial, mask);
         public!(self.qp).set(qp.publish().cast());
-public!(self.pd).set(whole.pd);
-asked.cap = whole.cap;
+        public!(self.pd).set(whole.pd);
+        asked.cap = whole.cap;
         modified
     }
 
@@ -138,7 +138,7 @@ pub(crate) unsafe extern "C" fn rdma_create_srq(
         let pd = if public!(id.srq).get().is_null() { id.domain(pd) } else { Err(INVALID) }?;
         let srq = created(verbs::ibv_create_srq(pd, attributes))?;
         public!(id.srq).set(srq);
-public!(id.pd).set(pd);
+        public!(id.pd).set(pd);
         Ok(())
     })
 }
@@ -166,7 +166,7 @@ pub(crate) unsafe extern "C" fn rdma_destroy_srq(id: *mut rdma_cm_id) {
     // SAFETY: see the module `verbs`.
     let _ = guard(|| unsafe {
         let id = Id::get(id)?;
-let srq = public!(id.srq).take();
+        let srq = public!(id.srq).take();
         if !srq.is_null() {
             verbs::ibv_destroy_srq(srq);
         }

@@ -8,7 +8,10 @@ use std::ffi::c_int;
 use iwarp_sys::*;
 
 use super::{Cq, completion::translate, ibv_create_cq};
-use crate::{call::{Errno, INVALID, Result, input, pointer, status, unsupported}, object::public};
+use crate::{
+    call::{Errno, INVALID, Result, input, pointer, status, unsupported},
+    object::public,
+};
 
 pub(super) unsafe extern "C" fn create_cq_ex(
     context: *mut ibv_context,
@@ -20,7 +23,7 @@ pub(super) unsafe extern "C" fn create_cq_ex(
         check_kind(asked)?;
         let (cqe, vector) = (asked.cqe as c_int, asked.comp_vector as c_int);
         let cq = ibv_create_cq(context, cqe, asked.cq_context, asked.channel, vector);
-let cq = cq.cast::<ibv_cq_ex>();
+        let cq = cq.cast::<ibv_cq_ex>();
         install(cq.as_mut().ok_or_else(std::io::Error::last_os_error)?);
         Ok(cq)
     })
@@ -101,7 +104,7 @@ unsafe fn advance(cq: &Cq) -> Result<()> {
     let taken = cq.queue.poll(1, |completion| {
         let wc = translate(&completion);
         public!(cq.wr_id).set(wc.wr_id);
-public!(cq.status).set(wc.status);
+        public!(cq.status).set(wc.status);
         // SAFETY: the caller's promise is the one needed.
         unsafe { cq.current.with(|current| current.0 = wc) };
     });

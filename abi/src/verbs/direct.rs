@@ -23,8 +23,8 @@ use super::{
     numbers::{self, Group},
 };
 use crate::{
-    object::public,
     call::{Result, invalid},
+    object::public,
 };
 
 /// How long to wait after RTR for RTS, which brings this side's PSN. Receivers may stay in RTR.

@@ -10,8 +10,8 @@ use iwarp_sys::*;
 
 use super::{PORT, Qp};
 use crate::{
-    object::public,
     call::{Result, input, invalid, output, status, unsupported},
+    object::public,
 };
 
 impl Qp {

@@ -2,10 +2,7 @@
 
 use std::{
     ffi::{c_int, c_void},
-    sync::{
-        Arc,
-        atomic::Ordering,
-    },
+    sync::{Arc, atomic::Ordering},
 };
 
 use iwarp_rnic::{Capacity, End, Event, Posting, QueuePair, QueuePairOptions, sync::Mutex};

@@ -13,7 +13,10 @@ use iwarp_rnic::limits;
 use iwarp_sys::*;
 
 use super::{Qp, post};
-use crate::{call::{Errno, Result, array, guard, input, invalid, pointer, status, unsupported}, object::public};
+use crate::{
+    call::{Errno, Result, array, guard, input, invalid, pointer, status, unsupported},
+    object::public,
+};
 
 const OPERATIONS: u64 = IBV_QP_EX_WITH_RDMA_WRITE
     | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM

@@ -112,10 +112,10 @@ pub(crate) unsafe extern "C" fn ibv_query_device(
     attributes: *mut ibv_device_attr,
 ) -> c_int {
     status(|| {
-check_entry(context, PORT, 0)?;
-// SAFETY: see the module `verbs`.
-unsafe { output(attributes, device_attributes()) }
-})
+        check_entry(context, PORT, 0)?;
+        // SAFETY: see the module `verbs`.
+        unsafe { output(attributes, device_attributes()) }
+    })
 }
 
 pub(super) unsafe extern "C" fn query_device_ex(

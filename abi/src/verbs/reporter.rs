@@ -1,6 +1,9 @@
 //! Telling the program, and rdma_cm, what becomes of a queue pair's connection.
 
-use std::sync::{Arc, atomic::{AtomicU32, Ordering}};
+use std::sync::{
+    Arc,
+    atomic::{AtomicU32, Ordering},
+};
 
 use iwarp_rnic::{End, Event, sync::Mutex};
 use iwarp_sys::*;
@@ -59,4 +62,3 @@ fn error_event(end: &End) -> u32 {
         _ => IBV_EVENT_QP_FATAL,
     }
 }
-

@@ -84,12 +84,8 @@ macro_rules! constants {
 }
 
 /// Prefixes of what rdma-sys leaves out: macros, and the members of unnamed enums.
-const NOT_IN_RDMA_SYS: &[&str] = &[
-    "IBV_ACCESS_OPTIONAL_RANGE",
-    "IBV_LINK_LAYER_",
-    "IBV_WC_STANDARD_FLAGS",
-    "RDMA_OPTION_",
-];
+const NOT_IN_RDMA_SYS: &[&str] =
+    &["IBV_ACCESS_OPTIONAL_RANGE", "IBV_LINK_LAYER_", "IBV_WC_STANDARD_FLAGS", "RDMA_OPTION_"];
 
 fn compare(constants: &[(&str, i64, Option<i64>)]) {
     let is_left_out = |name: &str| NOT_IN_RDMA_SYS.iter().any(|prefix| name.starts_with(prefix));
