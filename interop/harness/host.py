@@ -33,6 +33,15 @@ class Host:
             process.finish(status)
         return process
 
+    @contextmanager
+    def firewall(self, table: str, contents: str) -> Iterator[None]:
+        """Adds an nftables table, named with its family, for a `with` block."""
+        self.run("nft", f"table {table} {{ {contents} }}")
+        try:
+            yield
+        finally:
+            self.run("nft", f"delete table {table}")
+
     def wait_for_listener(self, server: Process, port: int) -> None:
         """Waits until `port` listens. It does not connect: many servers accept only once."""
         server.wait_for(lambda: port in self._listening_ports(), f"a listener on port {port}")

@@ -94,11 +94,8 @@ def patient_client(pair: Pair, any_port: bool = False) -> Iterator[None]:
         f"chain {hook} {{ type filter hook {hook} priority 0; {refusal} drop; }};"
         for hook in ("input", "output")
     ]
-    ours.run("nft", f"table {table} {{ {' '.join(chains)} }}")
-    try:
+    with ours.firewall(table, " ".join(chains)):
         yield
-    finally:
-        ours.run("nft", f"delete table {table}")
 
 
 @contextmanager
@@ -109,7 +106,7 @@ def slow_goodbyes(host: Host) -> Iterator[None]:
     (`tx_suspend` in siw_qp_sq_proc_tx). We can answer and close faster than its emulated CPU.
     """
     ports, fin = "tcp sport . tcp dport", "tcp flags & fin == fin"
-    table = f"""table inet goodbyes {{
+    contents = f"""
         set seen {{ typeof {ports}; flags dynamic; }}
         set held {{ typeof {ports}; flags dynamic, timeout; timeout 100ms; }}
         chain output {{
@@ -117,12 +114,9 @@ def slow_goodbyes(host: Host) -> Iterator[None]:
             {fin} {ports} != @seen add @seen {{ {ports} }} add @held {{ {ports} }}
             {fin} {ports} @held drop
         }}
-    }}"""
-    host.run("nft", table)
-    try:
+    """
+    with host.firewall("inet goodbyes", contents):
         yield
-    finally:
-        host.run("nft", "delete table inet goodbyes")
 
 
 def on_one_host(check: Callable[..., None], *arguments: str) -> Callable[[], None]:

@@ -210,11 +210,8 @@ def kill(victim: Process, host: Host, stage: Stage) -> None:
 def dropping(host: Host, packets: str) -> Iterator[None]:
     """Drops TCP packets as they arrive, so that their sender cannot tell."""
     chain = f"type filter hook input priority 0; ip protocol tcp {packets} counter drop;"
-    host.run("nft", f"table ip faults {{ chain input {{ {chain} }}; }}")
-    try:
+    with host.firewall("ip faults", f"chain input {{ {chain} }};"):
         yield
-    finally:
-        host.run("nft", "delete table ip faults")
 
 
 def dropped(host: Host) -> int:
