@@ -206,12 +206,10 @@ impl PollSet {
             let member = self.state.lock().member(id);
             if member.is_some_and(|member| !member.try_recall()) {
                 self.lease.still_due(id);
-                return self
-                    .state
-                    .lock()
-                    .timer
-                    .iter_mut()
-                    .for_each(|it| it.wake_by(Instant::now()));
+                if let Some(timer) = &mut self.state.lock().timer {
+                    timer.wake_by(Instant::now());
+                }
+                return;
             }
         }
     }
