@@ -42,18 +42,12 @@ def attempt(trial: Callable[[], Round]) -> Round:
         return {}
 
 
-def attempt_twice(trial: Callable[[], Round]) -> Round:
-    """Only a second try helps a perftest client that has outrun its server's second listen. The
-    nftables rule with which the suites prevent that would slow down every packet."""
-    return attempt(trial) or attempt(trial)
-
-
 def compare(hosts: tuple[Host, Host], load: Load, **peers: Peer) -> Round:
     def pair() -> Pair:
         return Pair(*hosts, next(_ports))
 
     figures = attempt(lambda: dict(zip(("tcp", "api"), programs.tcp_and_api(pair(), load))))
-    figures |= attempt_twice(lambda: {"perftest": programs.perftest(pair(), load)})
+    figures |= attempt(lambda: {"perftest": programs.perftest(pair(), load)})
     for name, program in peers.items():
         figures |= attempt(lambda: {name: program(pair(), load)})
     return figures
@@ -94,7 +88,7 @@ def in_guest(driver: str, load: Load) -> Round:
         pair = Pair(RoceGuest() if name == "rxe" else Guest(), Guest(), next(_ports))
         return {name: programs.perftest(pair, load, on_driver=name == driver)}
 
-    return attempt_twice(partial(trial, driver)) | attempt_twice(partial(trial, "perftest"))
+    return attempt(partial(trial, driver)) | attempt(partial(trial, "perftest"))
 
 
 def replace_siw_with_rxe() -> None:

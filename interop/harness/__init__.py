@@ -10,9 +10,7 @@ from .pair import (
     finish_cleanly,
     on_one_host,
     on_two_hosts,
-    patient_client,
     rdma_program,
-    slow_goodbyes,
 )
 from .process import Process, wait_until
 from .product import iwarp, listening_address, test_program
@@ -35,11 +33,9 @@ __all__ = [
     "listening_address",
     "on_one_host",
     "on_two_hosts",
-    "patient_client",
     "perftest",
     "rdma_program",
     "rdmacm",
-    "slow_goodbyes",
     "test_program",
     "wait_until",
 ]

@@ -81,44 +81,6 @@ class Pair:
             yield server, client
 
 
-@contextmanager
-def patient_client(pair: Pair, any_port: bool = False) -> Iterator[None]:
-    """Has TCP try again where the server's port, or any port, would refuse a connection."""
-    ours = pair.server if isinstance(pair.client, Guest) else pair.client
-    table = f"inet patient{pair.port}"
-    # Only the reset that answers a SYN has the sequence number 0.
-    refusal = "tcp flags & rst == rst tcp sequence 0"
-    if not any_port:
-        refusal = f"tcp sport {pair.port} {refusal}"
-    chains = [
-        f"chain {hook} {{ type filter hook {hook} priority 0; {refusal} drop; }};"
-        for hook in ("input", "output")
-    ]
-    with ours.firewall(table, " ".join(chains)):
-        yield
-
-
-@contextmanager
-def slow_goodbyes(host: Host) -> Iterator[None]:
-    """Holds back each of the host's FINs for 100 ms.
-
-    siw fails a Send that it has sent whole if the peer's FIN arrives before it has noted that
-    (`tx_suspend` in siw_qp_sq_proc_tx). We can answer and close faster than its emulated CPU.
-    """
-    ports, fin = "tcp sport . tcp dport", "tcp flags & fin == fin"
-    contents = f"""
-        set seen {{ typeof {ports}; flags dynamic; }}
-        set held {{ typeof {ports}; flags dynamic, timeout; timeout 100ms; }}
-        chain output {{
-            type filter hook output priority 0;
-            {fin} {ports} != @seen add @seen {{ {ports} }} add @held {{ {ports} }}
-            {fin} {ports} @held drop
-        }}
-    """
-    with host.firewall("inet goodbyes", contents):
-        yield
-
-
 def on_one_host(check: Callable[..., None], *arguments: str) -> Callable[[], None]:
     """A case's body that calls `check` with a pair on loopback, and `arguments`."""
     return lambda: check(Pair(), *arguments)

@@ -4,7 +4,7 @@ import math
 import re
 
 from .case import expect
-from .pair import Pair, patient_client
+from .pair import Pair
 from .process import Process
 
 PROGRAMS = [f"ib_{verb}_{kind}" for verb in ("send", "write", "read") for kind in ("lat", "bw")]
@@ -27,9 +27,7 @@ def run(pair: Pair, program: str, *flags: str, iterations: int = 20) -> None:
     sizes = ALL_SIZES if "-a" in flags else [_value(flags, "-s", _default_size(program))]
     total = iterations * _value(flags, "-q", 1)
     commands = command_lines(pair, program, "-n", str(iterations), *flags)
-    # With -R, the server listens a second time just as its client connects. A client that wins
-    # this race retries with identifiers that it has destroyed, and crashes.
-    with patient_client(pair), pair.run(*commands) as (server, client):
+    with pair.run(*commands) as (server, client):
         _expect_rows(client, sizes, total)
         # The server of a one-sided test may have nothing to report.
         if "_send_" in program or program == "ib_write_lat":

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from harness import Case, Pair, Siw, patient_client, perftest
+from harness import Case, Pair, Siw, perftest
 
 
 def cases() -> Iterator[Case]:
@@ -12,5 +12,5 @@ def cases() -> Iterator[Case]:
 def atomic_is_refused() -> None:
     pair = Pair.with_siw_server()
     server_argv, client_argv = perftest.command_lines(pair, "ib_atomic_lat", "-R")
-    with patient_client(pair), pair.serve(server_argv), pair.connect(client_argv) as client:
+    with pair.serve(server_argv), pair.connect(client_argv) as client:
         client.wait_for_output("unexpected opcode")

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from harness import Case, Host, Pair, Siw, expect, patient_client, perftest, rdmacm, slow_goodbyes
+from harness import Case, Host, Pair, Siw, expect, perftest, rdmacm
 
 Check = Callable[[Pair], None]
 CommandLines = Callable[[Pair], tuple[list[str], list[str]]]
@@ -40,24 +40,18 @@ def run_perftest(program: str, pair: Pair) -> None:
 
 
 def as_client(check: Check) -> None:
-    with slow_goodbyes(Host()):
-        check(Pair.with_siw_server())
+    check(Pair.with_siw_server())
 
 
 def as_server(check: Check) -> None:
-    with slow_goodbyes(Host()):
-        check(Pair.with_siw_client())
+    check(Pair.with_siw_client())
 
 
 def stays_silent(command_lines: CommandLines) -> None:
     """Stock siw sends no ready-to-receive message, so our server must hold its first send."""
     pair = Pair.with_siw_client()
     server_argv, client_argv = command_lines(pair)
-    with (
-        patient_client(pair),
-        pair.serve(server_argv) as server,
-        pair.connect(client_argv) as client,
-    ):
+    with pair.serve(server_argv) as server, pair.connect(client_argv) as client:
         server.wait_for_output("sends are held because the client has sent nothing yet")
         # perftest has a second connection, for its parameters, on which the client speaks first.
         sent = [sent for received, sent in traffic(pair.port) if received == STARTUP_FRAME]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from harness import Case, Pair, expect, finish_cleanly, on_one_host, on_two_hosts, patient_client
+from harness import Case, Pair, expect, finish_cleanly, on_one_host, on_two_hosts
 
 # Each test, and the figure that it reports.
 TESTS = {
@@ -27,14 +27,8 @@ AT_ONCE = 4
 def cases() -> Iterator[Case]:
     # Without rdma_cm, qperf exchanges no GID.
     yield Case("one-host/plain", on_one_host(all_tests))
-    yield Case("one-host/cm", on_one_host(all_tests_with_cm))
-    yield Case("two-hosts/cm", on_two_hosts(all_tests_with_cm))
-
-
-def all_tests_with_cm(hosts: Pair) -> None:
-    # The server tells its client a port before it listens there.
-    with patient_client(hosts, any_port=True):
-        all_tests(hosts, "-cm1")
+    yield Case("one-host/cm", on_one_host(all_tests, "-cm1"))
+    yield Case("two-hosts/cm", on_two_hosts(all_tests, "-cm1"))
 
 
 def all_tests(hosts: Pair, *flags: str) -> None:
