@@ -63,8 +63,8 @@ impl Receiver {
 
     /// Places what `input` holds of the FPDU in progress, if there is one.
     ///
-    /// The last byte waits for the end of the FPDU: programs spin on it, so it has to be stored
-    /// after all the others, by the host's own hand.
+    /// The last word waits for the end of the FPDU: programs spin on it, so it has to be stored
+    /// whole and after all the others, by the host's own hand.
     #[inline]
     pub(crate) fn continue_placing<H: Host>(
         &mut self,
@@ -80,7 +80,7 @@ impl Receiver {
             stream.finish(partial.arriving, host)?;
             return Ok(Some(Step::Finished(rest_of_fpdu)));
         }
-        let consumed = input.len().min(remaining - 1);
+        let consumed = input.len().min(partial.arriving.before_last_word());
         stream.place(&mut partial.arriving, &input[..consumed], host)?;
         self.partial = Some(partial);
         Ok(Some(Step::Starved { consumed, needed: rest_of_fpdu - consumed }))
@@ -91,13 +91,13 @@ impl Receiver {
         stream: &'a Stream<T>,
     ) -> Option<(Target<'a, T>, usize)> {
         let arriving = &self.partial.as_ref()?.arriving;
-        let len = arriving.remaining() - 1;
+        let len = arriving.before_last_word();
         Some((stream.target(arriving).filter(|_| len > 0)?, len))
     }
 
     pub(crate) fn placed(&mut self, len: usize) {
         if let Some(partial) = &mut self.partial {
-            assert!(len < partial.arriving.remaining());
+            assert!(len <= partial.arriving.before_last_word());
             partial.arriving.advance(len);
         }
     }

@@ -5,14 +5,14 @@
 //! theirs, each multiplied by x to the number of bits behind it.
 //!
 //! Closures are avoided: one with target features is not inlined into the function that calls it.
-//!
-//! Polynomials are bit-reflected, as the instruction has them: the top bit is x⁰.
 
 use std::arch::x86_64::*;
 
-use crate::Method;
+use crate::{
+    Method,
+    polynomial::{factor_for, multiply, x_to_the},
+};
 
-const POLYNOMIAL: u32 = 0x82F6_3B78;
 /// What one step takes from the folded part, and from each lane. Both take nine cycles on Zen 3.
 const FOLDED: usize = 64;
 const LANE: usize = 24;
@@ -27,8 +27,7 @@ static FACTORS: [[u32; 4]; MAX_STEPS] = {
     let mut part = 0;
     while part < distances.len() {
         let per_step = x_to_the(8 * distances[part]);
-        // The multiplication adds x¹, and the reduction x³².
-        let (mut factor, mut row) = (x_to_the(8 * distances[part] - 33), 0);
+        let (mut factor, mut row) = (factor_for(distances[part]), 0);
         while row < MAX_STEPS {
             table[row][part] = factor;
             (factor, row) = (multiply(factor, per_step), row + 1);
@@ -133,27 +132,6 @@ fn reduce([early, late]: [__m256i; 2]) -> u32 {
     let sum = _mm_xor_si128(early, _mm256_extracti128_si256::<1>(sum));
     let state = _mm_crc32_u64(0, _mm_cvtsi128_si64(sum).cast_unsigned());
     _mm_crc32_u64(state, _mm_extract_epi64::<1>(sum).cast_unsigned()) as u32
-}
-
-const fn times_x(value: u32) -> u32 {
-    (value >> 1) ^ ((value & 1) * POLYNOMIAL)
-}
-
-const fn x_to_the(mut power: usize) -> u32 {
-    let mut value = 1 << 31;
-    while power > 0 {
-        (value, power) = (times_x(value), power - 1);
-    }
-    value
-}
-
-const fn multiply(mut left: u32, mut right: u32) -> u32 {
-    let mut product = 0;
-    while left != 0 {
-        product ^= (left >> 31) * right;
-        (left, right) = (left << 1, times_x(right));
-    }
-    product
 }
 
 #[cfg(test)]

@@ -8,9 +8,13 @@
 //! ```
 
 #[cfg(target_arch = "x86_64")]
+mod copying;
+#[cfg(target_arch = "x86_64")]
 mod interleaved;
+#[cfg(target_arch = "x86_64")]
+mod polynomial;
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, atomic::AtomicU64};
 
 use crc_fast::{CrcAlgorithm, CrcParams, Digest};
 
@@ -26,6 +30,22 @@ static FASTEST: LazyLock<Method> = LazyLock::new(fastest);
 #[must_use]
 pub fn append(crc: u32, bytes: &[u8]) -> u32 {
     FASTEST(crc, bytes)
+}
+
+/// Appends words from the front of `source` to `out`, and returns the CRC of that copy behind
+/// `crc`. It takes only as many as it can copy and checksum in one pass, which may be none.
+#[inline]
+#[must_use]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables, clippy::ptr_arg))]
+pub fn copy_and_append(crc: u32, source: &[AtomicU64], out: &mut Vec<u8>) -> u32 {
+    #[cfg(target_arch = "x86_64")]
+    {
+        static IS_FASTER: LazyLock<bool> = LazyLock::new(|| !has_slow_crc_instruction());
+        if *IS_FASTER {
+            return copying::copy_and_append(crc, source, out);
+        }
+    }
+    crc
 }
 
 fn fastest() -> Method {
@@ -80,6 +100,22 @@ mod tests {
         for (len, begun) in (0..1600).chain(long).zip([0, 1, 0x9E37_79B9].into_iter().cycle()) {
             let bytes = &bytes[len % 61..][..len];
             assert_eq!(method(begun, bytes), crc32c::crc32c_append(begun, bytes), "{len} bytes");
+        }
+    }
+
+    #[test]
+    #[cfg(target_arch = "x86_64")]
+    fn a_copy_has_the_crc_that_comes_with_it() {
+        let word = |at: u64| at.wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        let source: Vec<_> = (0..8200).map(|at| AtomicU64::new(word(at))).collect();
+        let bytes: Vec<u8> = (0..8200).flat_map(|at| word(at).to_ne_bytes()).collect();
+        for words in (0..1000).chain(8000..8200) {
+            let mut out = vec![7; words % 5];
+            let crc = copying::copy_and_append(1234, &source[..words], &mut out);
+            let copy = &out[words % 5..];
+            assert!(copy == &bytes[..copy.len()] && copy.len() <= 8 * words);
+            assert_eq!(crc, crc32c::crc32c_append(1234, copy), "{words} words");
+            assert!(words < 8000 || !is_x86_feature_detected!("avx") || copy.len() > 60_000);
         }
     }
 

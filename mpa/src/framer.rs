@@ -1,5 +1,7 @@
 //! The sending half: records in, FPDUs out.
 
+use std::sync::atomic::AtomicU64;
+
 use crate::{
     Framing, VerifiedFpdu,
     crc::Crc,
@@ -107,6 +109,19 @@ impl FpduWriter<'_> {
     #[inline]
     pub fn framing(&self) -> Framing {
         self.framer.framing
+    }
+
+    /// Appends as many words from the front of `source` as can be checksummed while they are
+    /// copied, and returns how many bytes that was. The rest are left to the caller.
+    #[inline]
+    pub fn copy_words(&mut self, source: &[AtomicU64]) -> usize {
+        let (framing, before) = (self.framing(), self.out.len());
+        if framing.crc && !framing.markers {
+            let crc = self.crc.append(&self.out[self.checksummed..]);
+            self.crc = crc.copy_and_append(source, self.out);
+            self.checksummed = self.out.len();
+        }
+        self.out.len() - before
     }
 
     /// Counts `len` bytes that the caller will send from elsewhere, and returns the offset in

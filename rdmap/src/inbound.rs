@@ -91,6 +91,18 @@ impl Arriving {
         (self.len - self.placed) as usize
     }
 
+    /// Those of them that lie in front of the aligned words that hold the last eight.
+    pub fn before_last_word(&self) -> usize {
+        const WORD: u64 = 8;
+        let start = match self.destination {
+            Destination::Region(at) => at.offset,
+            Destination::Receive(offset) | Destination::Read(_, offset) => offset.into(),
+            Destination::Control { .. } | Destination::Nowhere => 0,
+        };
+        let kept = WORD + start.wrapping_add(self.len.into()) % WORD;
+        self.remaining().saturating_sub(kept as usize)
+    }
+
     /// Notes that the host has itself put `len` bytes at the [target](Stream::target).
     ///
     /// # Panics

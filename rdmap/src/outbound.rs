@@ -145,7 +145,8 @@ impl<T> Stream<T> {
             None => return Ok(()),
             Some(&(Due::Read(read), _)) => {
                 let (sink, control) = (read.sink, Opcode::ReadResponse.control());
-                let message = Some(Message::tagged(sink.stag, sink.offset, control, read.len));
+                let message = Message::tagged(sink.stag, sink.offset, control, read.len);
+                let message = Some(message.read_from(read.source.offset));
                 self.sending = Some(Sending { origin: Origin::Read(read), message, tail: None });
                 return Ok(());
             }

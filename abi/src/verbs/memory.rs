@@ -123,9 +123,10 @@ pub(crate) unsafe extern "C" fn ibv_reg_mr_iova2(
             return Err(invalid("unknown access flags"));
         }
         let base = if flags & IBV_ACCESS_ZERO_BASED == 0 { base } else { 0 };
-        let access = rights(flags);
-        // SAFETY: the program keeps the memory mapped while it is registered, and by the verbs
-        // rules leaves a buffer alone while it is being sent. Nobody knows the key yet.
+        // Live migration, for one, changes memory that it is sending.
+        let access = rights(flags) | Access::VOLATILE;
+        // SAFETY: the program keeps the memory mapped while it is registered. Nobody knows the key
+        // yet.
         let region = unsafe { Region::register(&parent.domain, start.cast(), len, base, access) }?;
         check_mapped(start, len, access.contains(Access::LOCAL_WRITE))?;
         let (context, key) = (parent.context.handle(), region.key().0);

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::{
+    ops::Range,
     slice,
     sync::{
         Arc,
@@ -10,6 +11,7 @@ use std::{
     thread,
 };
 
+use iwarp_mpa::FpduWriter;
 use iwarp_rdmap::{Atomic, Revoked, Stag};
 
 use super::{Access, Domain, Region};
@@ -17,6 +19,9 @@ use crate::{Error, os::copy};
 
 /// The bit of [`Mapping::state`] that ends access. The others count accesses in progress.
 const REVOKED: u32 = 1 << 31;
+
+/// Anything shorter is still in the first-level cache when its copy is checksummed.
+const MIN_ONE_PASS: usize = 4096;
 
 /// Tells one connection of a queue pair from every other in the process.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -222,11 +227,33 @@ impl Pinned<'_> {
 
     #[inline]
     pub(crate) fn append_to(&self, out: &mut Vec<u8>) {
-        out.reserve(self.len);
-        // SAFETY: the range is pinned, and the copy initializes the reserved bytes.
+        self.append_part(0..self.len, out);
+    }
+
+    /// Copies the range into an FPDU, whose checksum is then that of the copy.
+    #[inline]
+    pub(crate) fn copy_into(&self, fpdu: &mut FpduWriter<'_>) {
+        if self.len < MIN_ONE_PASS {
+            return self.append_to(fpdu.buffer());
+        }
+        let head = self.start.align_offset(align_of::<AtomicU64>());
+        self.append_part(0..head, fpdu.buffer());
+        let count = (self.len - head) / size_of::<AtomicU64>();
+        // SAFETY: the words are pinned and aligned, and others may change atomic ones.
+        let words = unsafe { slice::from_raw_parts(self.start.add(head).cast(), count) };
+        let copied = head + fpdu.copy_words(words);
+        self.append_part(copied..self.len, fpdu.buffer());
+    }
+
+    #[inline]
+    fn append_part(&self, part: Range<usize>, out: &mut Vec<u8>) {
+        assert!(part.start <= part.end && part.end <= self.len);
+        out.reserve(part.len());
+        // SAFETY: the part is pinned, and the copy initializes the reserved bytes.
         unsafe {
-            copy::copy_out(self.start, out.spare_capacity_mut().as_mut_ptr().cast(), self.len);
-            out.set_len(out.len() + self.len);
+            let room = out.spare_capacity_mut().as_mut_ptr().cast();
+            copy::copy_out(self.start.add(part.start), room, part.len());
+            out.set_len(out.len() + part.len());
         }
     }
 

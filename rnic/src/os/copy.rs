@@ -1,23 +1,23 @@
 //! Copies to and from memory that others may be reading or writing.
 //!
-//! A plain copy would be a data race. These act as relaxed atomic accesses to each byte: they
-//! call `memcpy` from assembly, of which the compiler may assume nothing more.
+//! `memcpy` would be a data race. It may also split a word between two accesses, store a byte
+//! twice, or work backwards. These copies ascend, touch each shared byte once, and access each
+//! aligned unit of 2, 4 or 8 shared bytes whole.
 
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering};
 
-/// Copies `bytes` to `shared`. The last is stored last, with release order, since programs spin
-/// on it.
+const WORD: usize = size_of::<u64>();
+/// What one step of [`copy_lines`] moves.
+const LINE: usize = 64;
+
+/// Copies `bytes` to `shared`. Whoever sees any of the last eight also sees all before them.
 ///
 /// # Safety
 /// `shared` must be valid for writing `bytes.len()` bytes, to which no reference exists.
 #[inline]
 pub unsafe fn copy_in(shared: *mut u8, bytes: &[u8]) {
-    let Some((last, rest)) = bytes.split_last() else { return };
-    // SAFETY: the caller vouches for the target, which cannot overlap a live reference.
-    unsafe {
-        copy(rest.as_ptr(), shared, rest.len());
-        AtomicU8::from_ptr(shared.add(rest.len())).store(*last, Ordering::Release);
-    }
+    // SAFETY: the caller vouches for `shared`, which cannot overlap the live reference.
+    unsafe { copy::<true>(bytes.as_ptr(), shared, bytes.len()) }
 }
 
 /// Copies `len` bytes from `shared` to `target`.
@@ -26,34 +26,110 @@ pub unsafe fn copy_in(shared: *mut u8, bytes: &[u8]) {
 /// `shared` must be valid for reading `len` bytes, and `target` for writing them, without overlap.
 #[inline]
 pub unsafe fn copy_out(shared: *const u8, target: *mut u8, len: usize) {
-    // SAFETY: the caller's promise is the one needed.
-    unsafe { copy(shared, target, len) }
+    // SAFETY: the caller vouches for both ranges.
+    unsafe { copy::<false>(shared, target, len) }
 }
 
+/// `to` is the shared side if `INWARD`, and otherwise `from` is.
+///
+/// # Safety
+/// The ranges must be valid and apart, and only the shared one may be in use elsewhere.
 #[inline]
-unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-    std::cfg_select! {
-        // SAFETY: an ordinary C call, with the ranges that the caller vouches for.
-        target_arch = "x86_64" => unsafe {
-            std::arch::asm!(
-                "call {}", in(reg) libc::memcpy as *const (),
-                in("rdi") to, in("rsi") from, in("rdx") len, clobber_abi("C"),
-            );
+unsafe fn copy<const INWARD: bool>(from: *const u8, to: *mut u8, len: usize) {
+    let shared = if INWARD { to.addr() } else { from.addr() };
+    let mut done = 0;
+    macro_rules! unit {
+        ($atomic:ident, $plain:ty) => {{
+            // SAFETY: each use below has checked that the unit is within the ranges, and aligned
+            // on the shared side.
+            unsafe {
+                let (from, to) = (from.add(done).cast::<$plain>(), to.add(done).cast::<$plain>());
+                match INWARD {
+                    true => $atomic::from_ptr(to).store(from.read_unaligned(), Ordering::Release),
+                    false => to.write_unaligned(
+                        $atomic::from_ptr(from.cast_mut()).load(Ordering::Relaxed),
+                    ),
+                }
+            }
+            done += size_of::<$plain>();
+        }};
+    }
+    while done < len {
+        let fits = |size: usize| (shared + done).is_multiple_of(size) && len - done >= size;
+        if fits(WORD) {
+            // Stores within lines have no order, so the last word is never among them.
+            let lines = (len - done - WORD) / LINE;
+            if lines > 0 && (shared + done).is_multiple_of(LINE / 2) {
+                // SAFETY: the lines lie within the ranges, and begin at a shared word.
+                unsafe { copy_lines::<INWARD>(from.add(done), to.add(done), lines) };
+                done += lines * LINE;
+            }
+            unit!(AtomicU64, u64);
+        } else if fits(4) {
+            unit!(AtomicU32, u32);
+        } else if fits(2) {
+            unit!(AtomicU16, u16);
+        } else {
+            unit!(AtomicU8, u8);
         }
-        // SAFETY: likewise.
-        target_arch = "aarch64" => unsafe {
+    }
+}
+
+/// # Safety
+/// As for [`copy`], with at least one line, whose shared side is aligned to a word.
+#[inline]
+unsafe fn copy_lines<const INWARD: bool>(from: *const u8, to: *mut u8, lines: usize) {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx") {
+        // SAFETY: the CPU has AVX, and the loop stays within the caller's lines. No vector ends
+        // inside a shared word, so it acts as relaxed atomic accesses to those words.
+        return unsafe {
             std::arch::asm!(
-                "blr {}", in(reg) libc::memcpy as *const (),
-                in("x0") to, in("x1") from, in("x2") len, clobber_abi("C"),
+                "2:",
+                "vmovdqu ymm0, [rsi]",
+                "vmovdqu ymm1, [rsi + 32]",
+                "vmovdqu [rdi], ymm0",
+                "vmovdqu [rdi + 32], ymm1",
+                "add rsi, 64",
+                "add rdi, 64",
+                "dec rcx",
+                "jnz 2b",
+                "vzeroupper",
+                in("rsi") from, in("rdi") to, in("rcx") lines, clobber_abi("C"), options(nostack),
             );
+        };
+    }
+    for at in (0..lines * LINE).step_by(WORD) {
+        // SAFETY: the word is within the caller's lines, and aligned on the shared side.
+        unsafe {
+            let (from, to) = (from.add(at).cast::<u64>(), to.add(at).cast::<u64>());
+            if INWARD {
+                AtomicU64::from_ptr(to).store(from.read_unaligned(), Ordering::Relaxed);
+            } else {
+                to.write_unaligned(AtomicU64::from_ptr(from.cast_mut()).load(Ordering::Relaxed));
+            }
         }
-        _ => {
-            for index in 0..len {
-                // SAFETY: both bytes lie in the ranges that the caller vouches for.
-                let (from, to) = unsafe {
-                    (AtomicU8::from_ptr(from.add(index).cast_mut()), AtomicU8::from_ptr(to.add(index)))
-                };
-                to.store(from.load(Ordering::Relaxed), Ordering::Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_length_and_alignment_copies_exactly_its_bytes() {
+        let source: Vec<u8> = (0..400).map(|at| (at % 251 + 1) as u8).collect();
+        for (start, len) in (0..40).flat_map(|start| (0..300).map(move |len| (start, len))) {
+            let (mut inward, mut outward) = ([0; 400], [0; 400]);
+            // SAFETY: every range lies within its array, which nothing else uses meanwhile.
+            unsafe {
+                copy_in(inward.as_mut_ptr().add(start), &source[3..][..len]);
+                copy_out(source.as_ptr().add(start), outward.as_mut_ptr().add(3), len);
+            }
+            for (copy, to, from) in [(inward, start, 3), (outward, 3, start)] {
+                let mut expected = [0; 400];
+                expected[to..][..len].copy_from_slice(&source[from..][..len]);
+                assert_eq!(copy, expected, "{len} bytes at {start}");
             }
         }
     }

@@ -94,7 +94,7 @@ impl Loans {
         let (pinned, framing) = (mapping.pin(offset, len)?, fpdu.framing());
         // The bytes that are checksummed have to be those that are sent.
         if len < MIN_LOAN || framing.markers || framing.crc && may_change {
-            pinned.append_to(fpdu.buffer());
+            pinned.copy_into(fpdu);
         } else {
             let at = fpdu.gather(len, || pinned.being_sent());
             self.queue
