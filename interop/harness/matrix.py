@@ -24,6 +24,7 @@ from .guest import GUEST_IP, SIW_LAB
 from .host import Host
 from .process import Process
 from .product import RELEASE_BINARY, listening_address
+from .records import keep, transcript
 from .relay import relay
 from .remote import Remote
 
@@ -149,9 +150,12 @@ def results(lab: Lab, driver: str, ports: Iterator[int]) -> Iterator[tuple[Mode,
         checks = [partial(ping, lab, mode, *pair, next(ports)) for pair in PAIRS]
         with (
             lab.remote.module_parameters(driver, dict(zip(DRIVERS[driver], values))),
+            transcript() as outputs,
             ThreadPoolExecutor(2) as pool,
         ):
             row = list(pool.map(passes, names, checks))
+        if not all(row):
+            print("whole output:", keep("matrix", "\n".join(outputs)), file=sys.stderr, flush=True)
         yield mode, row
 
 

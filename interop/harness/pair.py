@@ -16,17 +16,17 @@ COMPLAINT = r"no version information|cannot be preloaded| (WARN|ERROR) "
 
 @contextmanager
 def rdma_program(
-    host: Host, *argv: str, options: Sequence[str] = (), memlock: int = 0
+    host: Host, *argv: str, options: Sequence[str] = (), memlock: int = 0, root: bool = False
 ) -> Iterator[Process]:
     """Starts a program on siw in the guest, and elsewhere under `iwarp run OPTIONS`.
 
-    There it is the user nobody, who has no home and may lock `memlock` bytes.
+    There it has no home, may lock `memlock` bytes, and is the user nobody unless `root` is set.
     """
     if isinstance(host, Guest):
         process = host.spawn(*argv)
     else:
         bare = f"prlimit --memlock={memlock} env -u XDG_RUNTIME_DIR -u XDG_CACHE_HOME HOME=/nonexistent"
-        process = host.spawn(*bare.split(), *iwarp("run", *options, "--", *argv), nobody=True)
+        process = host.spawn(*bare.split(), *iwarp("run", *options, "--", *argv), nobody=not root)
     with process:
         yield process
 

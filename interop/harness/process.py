@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import Self, TypeVar
 
 from .case import Failure, expect
+from .records import record
 
 T = TypeVar("T")
 
@@ -52,11 +53,13 @@ class Process:
         if error:
             tail = [line[:200] for line in self.output.splitlines()[-15:]]
             error.add_note("\n  ".join([f"$ {self.name}", *tail]))
+        ending = "killed at the end" if self.running else f"exit status {self._child.returncode}"
         try:
             self.send_signal(signal.SIGKILL)
         finally:
             self._kill_group()
             self._child.wait()
+            record(self.name, ending, self.output)
 
     @property
     def stdout(self) -> str:
@@ -76,6 +79,12 @@ class Process:
 
     def send_signal(self, number: signal.Signals) -> None:
         self._child.send_signal(number)
+
+    def stop(self) -> None:
+        """Stops a local process, and waits until all its threads have stopped."""
+        self.send_signal(signal.SIGSTOP)
+        expect(self.running, f"exited before it was stopped: {self.name}")
+        os.waitid(os.P_PID, self._child.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
     def finish(self, status: int | None = 0) -> int:
         """Waits for the exit, which must have `status` unless that is None."""

@@ -16,26 +16,21 @@ from pathlib import Path
 
 from .case import Case
 from .catalog import all_cases, select
-from .guest import SIW_LAB
+from .guest import CONSOLE_VARIABLE, SIW_LAB
 from .product import BINARY_VARIABLE, RELEASE_BINARY
+from .records import keep
 from .worker import Verdict
 
 INTEROP = Path(__file__).resolve().parent.parent
-# Stock programs and siw have races of their own, which a busy machine brings out.
-STOCK_SUITES = {"fio", "libfabric", "perftest", "pingpong", "programs", "pyverbs", "qperf"}
-MOST_SECOND_TRIES = 3
 
 
-def may_try_again(name: str, case: Case) -> bool:
-    """Never a case that runs only our code, or one whose point is that it works every time."""
-    return (case.siw is not None or name.split("/")[0] in STOCK_SUITES) and "-times" not in name
-
-
-def batches(cases: dict[str, Case]) -> Iterator[tuple[list[str], list[str]]]:
+def batches(cases: dict[str, Case], scratch: Path) -> Iterator[tuple[list[str], list[str]]]:
     """Pairs of a command that enters a namespace and the cases to run there."""
     # The longest batches start first, and the short ones fill the time that is left.
     if names := [name for name, case in cases.items() if case.siw]:
-        yield [SIW_LAB, "run", "--"], names
+        console = tempfile.mkdtemp(dir=scratch)
+        inside = ["env", f"TMPDIR={tempfile.gettempdir()}", f"{CONSOLE_VARIABLE}={console}"]
+        yield ["env", f"TMPDIR={console}", SIW_LAB, "run", "--", *inside], names
     # These take turns at one build directory, so side by side one would only wait.
     installs = [name for name in cases if name.startswith("install/")]
     if installs:
@@ -59,20 +54,28 @@ def run_batch(
     while pending and not stopping.is_set():
         before = len(pending)
         argv = [*enter, sys.executable, "-m", "harness.worker", *pending]
-        with subprocess.Popen(argv, stdout=subprocess.PIPE, cwd=binary.parent, env=environment) as worker:
-            for line in worker.stdout or ():
-                verdict = Verdict(**json.loads(line))
-                pending.remove(verdict.name)
-                yield verdict
-        if len(pending) == before:
-            reason = f"could not run: {Path(enter[0]).name} exited with status {worker.returncode}"
-            yield from (Verdict(name, False, 0, reason) for name in pending)
+        with tempfile.TemporaryFile("w+", errors="replace") as stderr:
+            with subprocess.Popen(
+                argv, stdout=subprocess.PIPE, stderr=stderr, cwd=binary.parent, env=environment
+            ) as worker:
+                for line in worker.stdout or ():
+                    verdict = Verdict(**json.loads(line))
+                    pending.remove(verdict.name)
+                    yield verdict
+            stderr.seek(0)
+            complaints = stderr.read()
+        print(complaints, end="", file=sys.stderr)
+        # Starting again would give a second try to the case that the worker died in.
+        if pending and (worker.returncode or len(pending) == before) and not stopping.is_set():
+            reason = f"could not run: the worker exited with status {worker.returncode}"
+            log = str(keep(pending[0], f"{reason}\n{complaints}"))
+            yield from (Verdict(name, False, 0, reason, log) for name in pending)
             return
 
 
-def run_batches(cases: dict[str, Case], binary: Path, jobs: int) -> list[str]:
-    """Runs `jobs` batches at a time, prints each verdict, and returns the names that failed."""
-    failed: list[str] = []
+def run_batches(cases: dict[str, Case], binary: Path, jobs: int) -> dict[str, Verdict]:
+    """Runs `jobs` batches at a time, prints each verdict, and returns the failures by name."""
+    failed: dict[str, Verdict] = {}
     stopping = threading.Event()
 
     def report(enter: list[str], names: list[str]) -> None:
@@ -81,16 +84,16 @@ def run_batches(cases: dict[str, Case], binary: Path, jobs: int) -> list[str]:
                 return
             print(f"{verdict}\n", end="", flush=True)
             if not verdict.passed:
-                failed.append(verdict.name)
+                failed[verdict.name] = verdict
 
     pool = ThreadPoolExecutor(jobs)
     try:
-        for batch in [pool.submit(report, *batch) for batch in batches(cases)]:
+        for batch in [pool.submit(report, *batch) for batch in batches(cases, binary.parent)]:
             batch.result()
     finally:
         stopping.set()
         pool.shutdown(cancel_futures=True)
-    return sorted(failed)
+    return failed
 
 
 def run_all(cases: dict[str, Case], original: Path, jobs: int) -> int:
@@ -100,15 +103,18 @@ def run_all(cases: dict[str, Case], original: Path, jobs: int) -> int:
         binary = Path(shutil.copyfile(original, Path(directory, "iwarp")))
         binary.chmod(0o755)
         binary.parent.chmod(0o755)
-        failed = first_failed = run_batches(cases, binary, jobs)
-        again = {name: cases[name] for name in failed if may_try_again(name, cases[name])}
-        if 0 < len(again) <= MOST_SECOND_TRIES:
-            print("\nTrying these once more, alone:", *again, flush=True)
-            failed = sorted({*failed} - again.keys() | {*run_batches(again, binary, 1)})
+        first = run_batches(cases, binary, jobs)
+        again = {name: cases[name] for name in first if first[name].known_fault}
+        failed = {name: first[name] for name in first if name not in again}
+        if again:
+            print("\nThese met a known fault, and get a second try:", *again, flush=True)
+            failed |= run_batches(again, binary, 1)
     seconds = time.monotonic() - start
     print(f"\n{len(cases) - len(failed)} passed, {len(failed)} failed in {seconds:.0f} s")
-    for name in first_failed:
-        print(f"FAIL {name}" if name in failed else f"FLAKY {name}: passed only at the second try")
+    for name in sorted(again):
+        print(f"RETRIED {name} after {first[name].known_fault}: {first[name].log}")
+    for name in sorted(failed):
+        print(f"FAIL {name}: {failed[name].log}")
     return 1 if failed else 0
 
 

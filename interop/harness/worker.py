@@ -15,6 +15,8 @@ from .case import Case, Failure
 from .catalog import all_cases
 from .guest import Guest
 from .host import Host
+from .records import keep, transcript
+from .signatures import recognise
 
 
 @dataclass(frozen=True)
@@ -23,27 +25,44 @@ class Verdict:
     passed: bool
     seconds: float
     detail: str
+    log: str = ""
+    """The file with a failure's whole output."""
+    known_fault: str = ""
+    """The signature that a failure matches, with its reason."""
 
     def __str__(self) -> str:
         line = f"{'ok  ' if self.passed else 'FAIL'} {self.name} ({self.seconds:.1f} s)"
         if self.passed:
             return f"{line} {self.detail}".rstrip()
-        return f"{line}\n{textwrap.indent(self.detail, '     ')}"
+        detail = f"{self.detail.rstrip()}\nwhole output: {self.log}"
+        return f"{line}\n{textwrap.indent(detail, '     ')}"
 
 
 def run_case(name: str, case: Case) -> Verdict:
     start = time.monotonic()
     try:
-        with tempfile.TemporaryDirectory(dir=os.getcwd()) as directory, chdir(directory):
+        with (
+            transcript() as outputs,
+            tempfile.TemporaryDirectory(dir=os.getcwd()) as directory,
+            chdir(directory),
+        ):
             os.chmod(".", 0o777)
             parameters = case.siw.parameters if case.siw else {}
             with redirect_stdout(sys.stderr), Guest().module_parameters("siw", parameters):
-                passed, detail = True, case.run() or ""
-    except Failure as failure:
-        passed, detail = False, "\n".join([str(failure), *getattr(failure, "__notes__", [])])
-    except Exception:
-        passed, detail = False, traceback.format_exc()
-    return Verdict(name, passed, time.monotonic() - start, detail)
+                remark = case.run() or ""
+    except Exception as error:
+        seconds, trace = time.monotonic() - start, traceback.format_exc()
+        notes = getattr(error, "__notes__", [])
+        detail = "\n".join([str(error), *notes]) if isinstance(error, Failure) else trace
+        known = None
+        if case.siw:
+            console = Guest.console()
+            outputs.append(f"--- the guest's console\n{console}")
+            known = recognise(name, str(error), console)
+        log = keep(name, "\n".join([trace, *outputs]))
+        known_fault = f"{known.name} ({known.why})" if known else ""
+        return Verdict(name, False, seconds, detail, str(log), known_fault)
+    return Verdict(name, True, time.monotonic() - start, remark)
 
 
 def guest_answers() -> bool:

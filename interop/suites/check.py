@@ -3,6 +3,8 @@
 import json
 import shlex
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from harness import GUEST_IP, Case, Guest, Host, Process, Siw, expect, iwarp, listening_address
@@ -25,6 +27,8 @@ def cases() -> Iterator[Case]:
     yield Case("rping-client", rping_client)
     yield Case("ucmatose", ucmatose)
     yield Case("siw-default/rping-server", siw_rping_server, Siw.DEFAULT)
+    for name, cause in SIW_TERMINATES.items():
+        yield Case(f"siw-default/{name}", partial(siw_terminate, name, cause), Siw.DEFAULT)
     yield Case("siw-default/ucmatose", siw_ucmatose, Siw.DEFAULT)
 
 
@@ -77,30 +81,30 @@ def ucmatose() -> None:
         check(f"127.0.0.1:{PORT}", "--gate", "--hold", "0.3").expect_all_to_pass()
 
 
-def siw_rping_server() -> None:
+@contextmanager
+def rping_on_siw() -> Iterator[str]:
+    """Yields the address of a server that takes any number of connections."""
     guest = Guest()
     port = guest.unused_port()
     with guest.spawn("rping", "-s", "-P", "-a", GUEST_IP, "-p", str(port)) as server:
         guest.wait_for_listener(server, port)
-        address = f"{GUEST_IP}:{port}"
+        yield f"{GUEST_IP}:{port}"
+
+
+def siw_rping_server() -> None:
+    with rping_on_siw() as address:
         report = check(address, "--case=setup/rtr", "--case=setup/markers", "--case=segments")
         report.expect("setup/markers", "fail", "no markers")
         report.expect("setup/rtr-send", "unsupported")
         report.expect_all_to_pass(but=("setup/markers", "setup/rtr-send"))
         expect(report.negotiated["sends_markers"] is False, f"unexpected: {report.negotiated}")
-        for name, cause in SIW_TERMINATES.items():
-            report = provoke_terminate(address, name)
-            report.expect(name, "fail", "mis-encoded Terminate")
-            report.expect(name, "fail", f"({cause})")
 
 
-def provoke_terminate(address: str, name: str) -> Report:
-    """Now and then siw closes without its Terminate, which leaves nothing to decode."""
-    for _ in range(4):
+def siw_terminate(name: str, cause: str) -> None:
+    with rping_on_siw() as address:
         report = check(address, "--violations", "--case", name)
-        if "without a Terminate" not in report.cases[name]["observed"]:
-            break
-    return report
+        report.expect(name, "fail", "mis-encoded Terminate")
+        report.expect(name, "fail", f"({cause})")
 
 
 def siw_ucmatose() -> None:
