@@ -1,0 +1,80 @@
+"""iSER: qemu-img, through libiscsi, writes a disk that tgtd serves, and reads it back."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from harness import PLACES, Case, Host, Pair, Process, expect, finish_cleanly, rdma_program
+
+SETUP = Path(__file__).resolve().parent.parent / "iser/setup"
+UNPACKED = Path("/var/cache/iwarp-tgt/usr/sbin")
+PORT = 3260
+TARGET, INITIATOR = "iqn.2020-01.example:disk", "iqn.2020-01.example:initiator"
+SIZE = 24 << 20
+# libiscsi cannot move more than 512 KiB in one iSER command, and does not tell QEMU.
+LONGEST_TRANSFER = 256 << 10
+
+
+def cases() -> Iterator[Case]:
+    for place, on_hosts in PLACES.items():
+        yield Case(place, on_hosts(write_and_read))
+
+
+def write_and_read(pair: Pair) -> None:
+    data = random.Random(0).randbytes(SIZE)
+    original, disk, copy = Path("original"), Path("disk"), Path("copy")
+    original.write_bytes(data)
+    original.chmod(0o644)
+    disk.write_bytes(bytes(SIZE))
+    remote = image_options(pair.server)
+    with tgtd(pair.server, disk) as server:
+        # -W lets several writes be in flight.
+        convert(pair, "-n", "-W", "-f", "raw", str(original), "--target-image-opts", remote)
+        expect(disk.read_bytes() == data, "the disk differs from what was written")
+        convert(pair, "--image-opts", remote, "-O", "raw", str(copy))
+        expect(copy.read_bytes() == data, "what was read differs from the disk")
+        expect(server.running and not server.lines("panicked"), "tgtd has not survived")
+
+
+def convert(pair: Pair, *arguments: str) -> None:
+    with pair.connect(["qemu-img", "convert", *arguments]) as client:
+        finish_cleanly(client)
+
+
+def image_options(server: Host) -> str:
+    lun = {
+        "driver": "iscsi",
+        "transport": "iser",
+        "portal": f"{server.address}:{PORT}",
+        "target": TARGET,
+        "lun": 1,
+        "initiator-name": INITIATOR,
+    }
+    limit = f"driver=raw,file.driver=blkdebug,file.max-transfer={LONGEST_TRANSFER}"
+    return ",".join([limit, *(f"file.image.{name}={value}" for name, value in lun.items())])
+
+
+@contextmanager
+def tgtd(host: Host, disk: Path) -> Iterator[Process]:
+    expect((UNPACKED / "tgtd").exists(), f"cannot run: no tgtd in {UNPACKED}; run {SETUP}")
+    control = ["env", f"TGT_IPC_SOCKET={Path('control').absolute()}"]
+    # Its plain iSCSI would take the TCP port that iSER needs here.
+    drivers = f"--iscsi portal=127.0.0.1:{PORT + 1} --iser port={PORT} pool_sz_mb=64".split()
+    daemon = [str(UNPACKED / "tgtd"), "--foreground", "--nr_iothreads", "2", *drivers]
+    with rdma_program(host, *control, *daemon, root=True) as server:
+        host.wait_for_listener(server, PORT)
+        admin = [*control, str(UNPACKED / "tgtadm")]
+        show = [*admin, "--mode", "system", "--op", "show"]
+        server.wait_for(
+            lambda: host.run(*show, status=None).finish(None) == 0, "its control socket"
+        )
+        for request in (
+            f"--mode target --op new --targetname {TARGET}",
+            f"--mode logicalunit --op new --lun 1 --backing-store {disk.absolute()}",
+            # Its iSER admits only an initiator that is on both lists.
+            "--mode target --op bind --initiator-address ALL",
+            f"--mode target --op bind --initiator-name {INITIATOR}",
+        ):
+            host.run(*admin, "--lld", "iser", "--tid", "1", *request.split())
+        yield server

@@ -1,0 +1,159 @@
+"""QEMU's live migration over rdma:, of a guest whose memory changes while it is being sent."""
+
+import json
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from harness import Case, Failure, Host, Process, expect, finish_cleanly, linked_hosts, rdma_program
+from harness.process import DEFAULT_TIMEOUT
+
+GUEST = Path(__file__).resolve().parent.parent / "qemu"
+PORT = 4444
+RAM_MIB = 32
+# What the guest rewrites.
+SWEPT = 16 << 20
+# Slower than QEMU, so that the socket fills and pages change while they wait in it.
+LINK = "tbf rate 500mbit burst 128kb latency 20ms"
+# Small frames are copied on their way to the socket, which would hide those changes.
+MTU = "65520"
+LIBVIRT_SANDBOX = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny"
+
+
+@dataclass(frozen=True)
+class Kind:
+    capabilities: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
+
+    @property
+    def is_postcopy(self) -> bool:
+        return "postcopy-ram" in self.capabilities
+
+
+KINDS = {
+    "dynamic": Kind(),
+    "pin-all": Kind(capabilities=("rdma-pin-all",)),
+    "postcopy": Kind(capabilities=("postcopy-ram",)),
+    "seccomp": Kind(flags=("-sandbox", LIBVIRT_SANDBOX)),
+}
+
+
+def cases() -> Iterator[Case]:
+    for name, kind in KINDS.items():
+        yield Case(name, partial(migrate, kind))
+
+
+class Machine:
+    """A running QEMU, and its monitor."""
+
+    def __init__(self, name: str, process: Process, monitor: socket.socket) -> None:
+        self.name, self.process = name, process
+        self._monitor, self._answers = monitor, monitor.makefile()
+
+    def ask(self, command: str, arguments: dict[str, object] | None = None) -> Any:
+        request = {"execute": command, "arguments": arguments or {}}
+        try:
+            self._monitor.sendall(json.dumps(request).encode())
+            # The greeting and events come in between.
+            for answer in map(json.loads, self._answers):
+                expect("error" not in answer, f"the {self.name} answers {command} with {answer}")
+                if "return" in answer:
+                    return answer["return"]
+        except OSError as error:
+            raise Failure(f"the {self.name} does not answer {command}: {error}") from None
+        raise Failure(f"the {self.name} exited before it answered {command}")
+
+    def migration(self) -> dict[str, Any]:
+        report: dict[str, Any] = self.ask("query-migrate")
+        expect(report.get("status") != "failed", f"the {self.name}'s migration failed: {report}")
+        return report
+
+    def wait_for_status(self, status: str) -> None:
+        self.process.wait_for(lambda: self.migration().get("status") == status, f"'{status}'")
+
+    def sweeps(self) -> int:
+        console = Path(f"{self.name}.console").read_text()
+        expect("!" not in console, f"the guest found {console.count('!')} wrong words")
+        return len(console)
+
+    def wait_for_sweeps(self) -> None:
+        """Of three that end, the last has checked all that the second wrote."""
+        self.process.wait_for(lambda: self.sweeps() >= 3, f"the guest to run on the {self.name}")
+
+    def ram(self) -> bytes:
+        path = Path(f"{self.name}.ram")
+        self.ask("pmemsave", {"val": 0, "size": RAM_MIB << 20, "filename": str(path)})
+        return path.read_bytes()
+
+
+@contextmanager
+def machine(host: Host, name: str, kind: Kind, *flags: str) -> Iterator[Machine]:
+    argv = f"""qemu-system-x86_64 -accel tcg -m {RAM_MIB} -nodefaults -display none -kernel guest
+        -debugcon file:{name}.console -qmp unix:{name}.qmp,server=on,wait=off""".split()
+    with (
+        # Postcopy's userfaultfd needs root.
+        rdma_program(host, *argv, *kind.flags, *flags, root=kind.is_postcopy) as process,
+        socket.socket(socket.AF_UNIX) as monitor,
+    ):
+        process.wait_for(lambda: monitor.connect_ex(f"{name}.qmp") == 0, "its monitor")
+        monitor.settimeout(DEFAULT_TIMEOUT)
+        qemu = Machine(name, process, monitor)
+        qemu.ask("qmp_capabilities")
+        wanted = [{"capability": capability, "state": True} for capability in kind.capabilities]
+        qemu.ask("migrate-set-capabilities", {"capabilities": wanted})
+        yield qemu
+        qemu.ask("quit")
+        finish_cleanly(process)
+
+
+def migrate(kind: Kind) -> str:
+    build_guest()
+    with (
+        linked_hosts() as (here, there),
+        machine(here, "source", kind) as source,
+        machine(there, "target", kind, "-S", "-incoming", "defer") as target,
+    ):
+        for host in (here, there):
+            host.run("ip", "link", "set", "eth0", "mtu", MTU)
+        here.run(*f"tc qdisc add dev eth0 root {LINK}".split())
+        uri: dict[str, object] = {"uri": f"rdma:{there.address}:{PORT}"}
+        target.ask("migrate-incoming", uri)
+        source.wait_for_sweeps()
+
+        # With so short a downtime allowed, QEMU goes on sending the running guest's memory.
+        source.ask("migrate-set-parameters", {"downtime-limit": 1, "max-bandwidth": 1 << 40})
+        source.ask("migrate", uri)
+        source.process.wait_for(lambda: sent(source) > 4 * SWEPT, "four passes over the memory")
+        if kind.is_postcopy:
+            source.ask("migrate-start-postcopy")
+        else:
+            source.ask("migrate-set-parameters", {"downtime-limit": 60_000})
+        source.wait_for_status("completed")
+        target.wait_for_status("completed")
+
+        expect_same(source.ram(), target.ram())
+        target.ask("cont")
+        target.wait_for_sweeps()
+        return f"{sent(source) >> 20} MiB sent, {source.sweeps()} sweeps"
+
+
+def sent(source: Machine) -> int:
+    return int(source.migration().get("ram", {}).get("transferred", 0))
+
+
+def expect_same(source: bytes, target: bytes) -> None:
+    expect(len(source) == len(target) == RAM_MIB << 20, "QEMU did not save all RAM")
+    pages = range(0, len(source), 4096)
+    wrong = [hex(at) for at in pages if source[at : at + 4096] != target[at : at + 4096]]
+    expect(not wrong, f"{len(wrong)} pages differ, first {wrong[:5]}")
+
+
+def build_guest() -> None:
+    flags = "-m32 -O1 -Wall -Wextra -Werror -ffreestanding -fno-pic -nostdlib -static"
+    link = ["-Wl,--build-id=none", "-T", str(GUEST / "guest.ld")]
+    Host().run("cc", *flags.split(), *link, str(GUEST / "guest.c"), "-o", "guest")
+    Path("guest").chmod(0o644)
