@@ -70,6 +70,9 @@ class Machine:
     def migration(self) -> dict[str, Any]:
         report: dict[str, Any] = self.ask("query-migrate")
         expect(report.get("status") != "failed", f"the {self.name}'s migration failed: {report}")
+        # After an error in postcopy, QEMU waits to be told what to do.
+        errors = self.process.lines("^qemu-system-x86_64: ")
+        expect(not errors, f"the {self.name} reports {errors[:1]}")
         return report
 
     def wait_for_status(self, status: str) -> None:
