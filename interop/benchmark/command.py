@@ -80,7 +80,7 @@ def measure(groups: Sequence[str], rounds: int, binary: Path) -> Iterator[Result
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        description="Measures iwarp beside bare TCP, UCX, libfabric, siw and Soft-RoCE, and prints a table.",
+        description="Measures iwarp beside bare TCP, UCX, libfabric, siw and Soft-RoCE.",
         epilog="The exit status is 1 if a trial failed, but not if a target was missed.",
     )
     add = parser.add_argument

@@ -46,7 +46,9 @@ def compare(hosts: tuple[Host, Host], load: Load, **peers: Peer) -> Round:
     def pair() -> Pair:
         return Pair(*hosts, next(_ports))
 
-    figures = attempt(lambda: dict(zip(("tcp", "api"), programs.tcp_and_api(pair(), load))))
+    figures = attempt(
+        lambda: dict(zip(("tcp", "api"), programs.tcp_and_api(pair(), load), strict=True))
+    )
     figures |= attempt(lambda: {"perftest": programs.perftest(pair(), load)})
     for name, program in peers.items():
         figures |= attempt(lambda: {name: program(pair(), load)})
@@ -55,7 +57,9 @@ def compare(hosts: tuple[Host, Host], load: Load, **peers: Peer) -> Round:
 
 def latency() -> Cases:
     for operation in OPERATIONS:
-        peers = {"ucx": programs.ucx, "libfabric": programs.libfabric} if operation == "send" else {}
+        peers = (
+            {"ucx": programs.ucx, "libfabric": programs.libfabric} if operation == "send" else {}
+        )
         load = Load(operation, "latency", 64, 20_000)
         yield operation, partial(compare, (Host(), Host()), load, **peers)
     load = Load("write", "latency", 64, 20_000, rdma_cm=False)

@@ -15,7 +15,10 @@ TICKS = (0.25, 0.5, 1, 2, 4, 8, 16)
 def plot(rows: Sequence[Row]) -> str:
     shapes, y = [*_legend()], 40
     ratios = [row for row in rows if row.target.peer and row.values]
-    for heading, is_bandwidth in (("Latency: lower is better", False), ("Throughput: higher is better", True)):
+    for heading, is_bandwidth in (
+        ("Latency: lower is better", False),
+        ("Throughput: higher is better", True),
+    ):
         if panel := [row for row in ratios if (row.target.metric == BANDWIDTH) == is_bandwidth]:
             height = len(panel) * BAR + len({row.target for row in panel}) * GAP
             shapes.append(_text(12, y + 14, heading, 'font-weight="bold" font-size="13"'))
@@ -34,7 +37,7 @@ def plot(rows: Sequence[Row]) -> str:
 
 
 def _legend() -> Iterator[str]:
-    for x, (program, name) in zip((12, 100), OURS.items()):
+    for x, (program, name) in zip((12, 100), OURS.items(), strict=True):
         yield _rectangle(x, 12, BAR, BAR, COLORS[program])
         yield _text(x + 16, 22, name)
     yield _line(190, 10, 190, 25, "#c53030", 2)
@@ -56,7 +59,9 @@ def _bars(rows: Sequence[Row], y: int) -> Iterator[str]:
             least, most, middle = _x(min(row.values)), _x(max(row.values)), y + (BAR - 1) / 2
             yield _rectangle(start, y, max(end - start, 1), BAR - 1, COLORS[row.program])
             yield _line(least, middle, most, middle, "#222")
-            yield _text(WIDTH - 12, y + BAR - 2, f"{row.value:.2f}x", 'text-anchor="end" font-size="10"')
+            yield _text(
+                WIDTH - 12, y + BAR - 2, f"{row.value:.2f}x", 'text-anchor="end" font-size="10"'
+            )
             y += BAR
         label = f"{target.title} / {PEERS[target.peer or '']}"
         yield _text(LEFT - 12, (top + y) / 2 + 3, label, 'text-anchor="end"')

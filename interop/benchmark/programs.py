@@ -12,7 +12,7 @@ from harness.perftest import command_lines
 from . import ends
 
 Figures = dict[str, float]
-"""By metric, such as median_us or bytes_per_second. METRIC/PEER is a ratio that the trial paired."""
+"""By metric, such as median_us. METRIC/PEER is a ratio that the trial paired."""
 
 STALLED_US = 200
 
@@ -53,7 +53,9 @@ def tcp_and_api(pair: Pair, load: Load) -> tuple[Figures, Figures]:
 
 
 def perftest(pair: Pair, load: Load, on_driver: bool = False) -> Figures:
-    if (load.operation, load.measure) == ("write", "latency") and not isinstance(pair.client, Guest):
+    if (load.operation, load.measure) == ("write", "latency") and not isinstance(
+        pair.client, Guest
+    ):
         # ib_write_lat spins on memory. If that starves the library's thread, each round trip takes
         # a time slice, and a whole trial would never end: report a short one instead.
         probe = _perftest(pair, replace(load, iterations=200), on_driver)

@@ -31,7 +31,15 @@ def _cells(row: Row) -> list[str]:
     verdict = "**missed**" if row.verdict == "missed" else row.verdict
     if row.values and row.failures:
         verdict += f"; {row.failures} of the rounds failed"
-    return [row.target.title, OURS[row.program], _target(row), _result(row), *figures, cost, verdict]
+    return [
+        row.target.title,
+        OURS[row.program],
+        _target(row),
+        _result(row),
+        *figures,
+        cost,
+        verdict,
+    ]
 
 
 def _target(row: Row) -> str:

@@ -4,12 +4,18 @@ import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import median
-from typing import Any
 
 from .groups import OPERATIONS, Results
 
 OURS = {"api": "Rust API", "perftest": "perftest"}
-PEERS = {"tcp": "bare TCP", "ucx": "UCX", "libfabric": "libfabric", "siw": "siw", "rxe": "Soft-RoCE", "one": "one alone"}
+PEERS = {
+    "tcp": "bare TCP",
+    "ucx": "UCX",
+    "libfabric": "libfabric",
+    "siw": "siw",
+    "rxe": "Soft-RoCE",
+    "one": "one alone",
+}
 RELATIONS = {"≤": operator.le, "<": operator.lt, "≥": operator.ge}
 BANDWIDTH = "bytes_per_second"
 
@@ -47,7 +53,9 @@ class Row:
         if not peer:
             return self.figures(ours)
         rounds = (it for it in self.results[self.target.case] if ours in it and peer in it)
-        return [it[ours].get(f"{metric}/{peer}", it[ours][metric] / it[peer][metric]) for it in rounds]
+        return [
+            it[ours].get(f"{metric}/{peer}", it[ours][metric] / it[peer][metric]) for it in rounds
+        ]
 
     @property
     def failures(self) -> int:
@@ -106,10 +114,10 @@ def _bandwidth(group: str, prefix: str) -> Iterator[Target]:
     yield Target(f"{prefix}1 MiB Read", f"{group}/read-crc-on", BANDWIDTH, "ucx", "≥", 4)
 
 
-def _guest(driver: str, *target: Any) -> Iterator[Target]:
+def _guest(driver: str, relation: str = "", limit: float | None = None) -> Iterator[Target]:
     for operation in OPERATIONS:
         title, case = f"guest: 64 B {operation.title()} latency", f"{driver}/{operation}-latency"
-        yield Target(title, case, "median_us", driver, *target, programs=("perftest",))
+        yield Target(title, case, "median_us", driver, relation, limit, programs=("perftest",))
     for operation in OPERATIONS:
         title, case = f"guest: 1 MiB {operation.title()}", f"{driver}/{operation}-bandwidth"
         yield Target(title, case, BANDWIDTH, driver, programs=("perftest",))

@@ -18,7 +18,7 @@ class Host:
         self._enter = ["ip", "netns", "exec", namespace] if namespace else []
 
     def spawn(self, *argv: str, nobody: bool = False, timeout: float = DEFAULT_TIMEOUT) -> Process:
-        """Starts a command, as root or as the user nobody. To set variables, start it with `env`."""
+        """Starts a command, as root or as nobody. To set variables, start it with `env`."""
         return self._start([*as_nobody(), *argv] if nobody else argv, timeout)
 
     def run(

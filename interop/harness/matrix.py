@@ -149,7 +149,7 @@ def results(lab: Lab, driver: str, ports: Iterator[int]) -> Iterator[tuple[Mode,
         names = [f"{initiator} to {responder}, {mode}" for initiator, responder in PAIRS]
         checks = [partial(ping, lab, mode, *pair, next(ports)) for pair in PAIRS]
         with (
-            lab.remote.module_parameters(driver, dict(zip(DRIVERS[driver], values))),
+            lab.remote.module_parameters(driver, dict(zip(DRIVERS[driver], values, strict=True))),
             transcript() as outputs,
             ThreadPoolExecutor(2) as pool,
         ):

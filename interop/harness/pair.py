@@ -25,7 +25,8 @@ def rdma_program(
     if isinstance(host, Guest):
         process = host.spawn(*argv)
     else:
-        bare = f"prlimit --memlock={memlock} env -u XDG_RUNTIME_DIR -u XDG_CACHE_HOME HOME=/nonexistent"
+        homeless = "env -u XDG_RUNTIME_DIR -u XDG_CACHE_HOME HOME=/nonexistent"
+        bare = f"prlimit --memlock={memlock} {homeless}"
         process = host.spawn(*bare.split(), *iwarp("run", *options, "--", *argv), nobody=not root)
     with process:
         yield process

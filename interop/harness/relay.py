@@ -1,4 +1,4 @@
-"""Leads a connection between two ends on another host through this one, where it can be captured."""
+"""Leads a connection between two ends on another host through this one, to capture it."""
 
 import socket
 import threading
@@ -20,7 +20,11 @@ def relay(local_ip: str, responder: tuple[str, int], hold: float = 0) -> Iterato
 
 def _serve(listener: socket.socket, responder: tuple[str, int], hold: float) -> None:
     # The ends report what goes wrong.
-    with suppress(OSError), listener.accept()[0] as near, socket.create_connection(responder) as far:
+    with (
+        suppress(OSError),
+        listener.accept()[0] as near,
+        socket.create_connection(responder) as far,
+    ):
         for end in (near, far):
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             end.settimeout(DEFAULT_TIMEOUT)

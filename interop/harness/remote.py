@@ -27,7 +27,9 @@ class Remote(Host):
         before = self.run("cat", *paths).stdout.split()
 
         def write(words: Sequence[str]) -> None:
-            lines = (f"echo {shlex.quote(word)} >{path}" for word, path in zip(words, paths))
+            lines = (
+                f"echo {shlex.quote(word)} >{path}" for word, path in zip(words, paths, strict=True)
+            )
             self.run("sh", "-ec", "; ".join(lines), timeout=20)
 
         try:

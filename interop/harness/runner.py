@@ -43,7 +43,7 @@ def batches(cases: dict[str, Case], scratch: Path) -> Iterator[tuple[list[str], 
 def run_batch(
     enter: list[str], names: list[str], binary: Path, stopping: threading.Event
 ) -> Iterator[Verdict]:
-    """Yields a verdict for each name. After a case has crashed the guest, the rest get a new one."""
+    """Yields a verdict for each name. If a case crashes the guest, the rest get a new one."""
     # The caller's IWARP_CRC and the like would change what the cases test.
     environment = {
         key: value

@@ -72,7 +72,7 @@ class Stream:
 
 @contextmanager
 def record(port: int) -> Iterator[tuple[Stream, Stream]]:
-    """The initiator's and the responder's stream on the responder's `port`, filled after the block."""
+    """The initiator's and the responder's stream on the latter's `port`, filled after the block."""
     initiator, responder = Stream(), Stream()
     with TemporaryDirectory() as directory:
         path = Path(directory, "wire.pcap")

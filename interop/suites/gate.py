@@ -5,7 +5,17 @@ Both ends are `greet` in the guest: the responder posts a Send at once, and the 
 
 from collections.abc import Iterator
 
-from harness import GUEST_IP, HOST_IP, Case, Guest, Siw, expect, listening_address, test_program, wire
+from harness import (
+    GUEST_IP,
+    HOST_IP,
+    Case,
+    Guest,
+    Siw,
+    expect,
+    listening_address,
+    test_program,
+    wire,
+)
 from harness.relay import relay
 
 SIW_DEFAULTS = wire.Startup(revision=2, crc=False, peer_to_peer=False)

@@ -8,8 +8,17 @@ from contextlib import AbstractContextManager
 from glob import glob
 from pathlib import Path
 
-from harness import Case, Host, Pair, Process, expect, finish_cleanly, linked_hosts
-from harness import on_two_hosts, rdma_program
+from harness import (
+    Case,
+    Host,
+    Pair,
+    Process,
+    expect,
+    finish_cleanly,
+    linked_hosts,
+    on_two_hosts,
+    rdma_program,
+)
 
 MPI = Path(__file__).resolve().parent.parent / "mpi"
 # Where libopenmpi-dev puts them, or else mpi/setup.

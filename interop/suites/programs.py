@@ -3,7 +3,17 @@
 from collections.abc import Iterator
 from functools import partial
 
-from harness import Case, Host, Pair, expect, finish_cleanly, on_one_host, perftest, rdma_program, rdmacm
+from harness import (
+    Case,
+    Host,
+    Pair,
+    expect,
+    finish_cleanly,
+    on_one_host,
+    perftest,
+    rdma_program,
+    rdmacm,
+)
 
 # Each variant of perftest, and the programs that have it.
 BANDWIDTH = [program for program in perftest.PROGRAMS if program.endswith("_bw")]
@@ -13,7 +23,10 @@ VARIANTS = {
     "bidirectional": (["-b"], BANDWIDTH),
     # ib_send_bw sleeps for good if its sends all finish before the server's first credit, which
     # raises no event. Large messages give the server time.
-    "events": (["-e", "-s", "1048576"], [program for program in perftest.PROGRAMS if "_write_" not in program]),
+    "events": (
+        ["-e", "-s", "1048576"],
+        [program for program in perftest.PROGRAMS if "_write_" not in program],
+    ),
     "4-qps": (["-q", "4"], BANDWIDTH),
 }
 CMTIME_STEPS = ("create id", "resolve addr", "resolve route", "create qp", "connect", "disconnect")
@@ -74,7 +87,10 @@ def cmtime() -> None:
     """100 connections at once. The server never exits, and both ends only print their failures."""
     pair = Pair()
     command = ["stdbuf", "-oL", "cmtime", "-p", str(pair.port), "-c", "100"]
-    with pair.serve(command) as server, pair.connect([*command, "-s", pair.server.address]) as client:
+    with (
+        pair.serve(command) as server,
+        pair.connect([*command, "-s", pair.server.address]) as client,
+    ):
         finish_cleanly(client)
         client.expect_output(*(rf"^{step} *:\s+\d+\.\d+" for step in CMTIME_STEPS))
         failures = client.lines("fail|error") + server.lines("fail|error")

@@ -185,7 +185,12 @@ def bad_files() -> None:
     notes.write_text(text)
     notes.chmod(0o666)
     for path in (notes, "missing/file.pcap", "."):
-        for command, *rest in (["ping"], ["ping", "--listen=127.0.0.1:0"], ["perf"], ["run", "true"]):
+        for command, *rest in (
+            ["ping"],
+            ["ping", "--listen=127.0.0.1:0"],
+            ["perf"],
+            ["run", "true"],
+        ):
             failed = Host().run(*iwarp(command, f"--pcap={path}", *rest), nobody=True, status=1)
             failed.expect_output("cannot record to /")
     expect(notes.read_text() == text, "a file that is no capture was changed")
@@ -195,14 +200,20 @@ def log() -> None:
     """IWARP_LOG tells in words what the recording holds."""
 
     def ping(level: str) -> Process:
-        return Host().run("env", f"IWARP_LOG={level}", *iwarp("ping", "--count=1", f"--pcap={level}"))
+        return Host().run(
+            "env", f"IWARP_LOG={level}", *iwarp("ping", "--count=1", f"--pcap={level}")
+        )
 
     debug, trace = ping("debug"), ping("trace")
     frames = len(Dissection(Path("trace")).numbers("iwarp_rdma.opcode"))
     for verb in ("sending", "received"):
         for kind in ("Request", "Reply"):
-            debug.expect_output(f"{verb} the MPA {kind}: revision 2, CRC on, markers off, peer-to-peer")
-        trace.expect_output(f"{verb} Send, 16 bytes, queue 0, MSN 1", f"{verb} Write, 64 bytes, STag")
+            debug.expect_output(
+                f"{verb} the MPA {kind}: revision 2, CRC on, markers off, peer-to-peer"
+            )
+        trace.expect_output(
+            f"{verb} Send, 16 bytes, queue 0, MSN 1", f"{verb} Write, 64 bytes, STag"
+        )
         logged = [len(run.lines(rf"{verb} \w+, \d+ bytes")) for run in (debug, trace)]
         expect(logged == [0, frames], f"debug and trace log {verb} {logged} of {frames} frames")
 
@@ -215,9 +226,13 @@ def expect_ping(seen: Dissection, wire: Wire) -> str:
         values = seen.numbers(f"iwarp_mpa.{field}")
         expect(values == [value, value], f"Request and Reply have {field} {values}, not {value}")
 
-    segments = list(zip(seen.numbers("iwarp_rdma.opcode"), seen.numbers("iwarp_ddp.last_flag")))
+    segments = list(
+        zip(seen.numbers("iwarp_rdma.opcode"), seen.numbers("iwarp_ddp.last_flag"), strict=True)
+    )
     messages = Counter(Opcode(opcode) for opcode, last in segments if last)
-    shapes = list(zip(seen.numbers("iwarp_rdma.opcode"), seen.numbers("iwarp_mpa.ulpdulength")))
+    shapes = list(
+        zip(seen.numbers("iwarp_rdma.opcode"), seen.numbers("iwarp_mpa.ulpdulength"), strict=True)
+    )
     nudges = shapes[1:].count((Opcode.WRITE, TAGGED_HEADER))
     expect(nudges <= (MAX_NUDGES if wire.opening else 0), f"{nudges} more empty Writes")
     expected = Counter([*wire.opening, *[Opcode.WRITE] * nudges, *ONE_ROUND * ROUNDS])

@@ -38,7 +38,9 @@ def memcheck(name: str, options: list[str]) -> str:
     tests = [test for test in tests if test not in NEED_OWN_PROCESS]
     expect(tests, f"no test of {name}.c can share a process")
     os.chmod(shutil.copyfile(PROGRAMS / SUPPRESSIONS, SUPPRESSIONS), 0o644)
-    with Host().spawn(*iwarp("run", "--", *MEMCHECK, *options, program, *tests), nobody=True) as run:
+    with Host().spawn(
+        *iwarp("run", "--", *MEMCHECK, *options, program, *tests), nobody=True
+    ) as run:
         status = run.finish(None)
         expect(status == 0, "\n".join([f"exit status {status}", *run.lines(r"^==\d+==")[:40]]))
         expect("panicked" not in run.stderr, "the library panicked")
