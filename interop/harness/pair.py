@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from .case import expect
 from .guest import HOST_IP, Guest
@@ -20,13 +21,14 @@ def rdma_program(
 ) -> Iterator[Process]:
     """Starts a program on siw in the guest, and elsewhere under `iwarp run OPTIONS`.
 
-    There it has no home, may lock `memlock` bytes, and is the user nobody unless `root` is set.
+    There it may lock `memlock` bytes. Unless `root` is set it is the user nobody, who has no home.
     """
     if isinstance(host, Guest):
         process = host.spawn(*argv)
     else:
-        homeless = "env -u XDG_RUNTIME_DIR -u XDG_CACHE_HOME HOME=/nonexistent"
-        bare = f"prlimit --memlock={memlock} {homeless}"
+        # Root would create a home that does not exist.
+        home = Path.cwd() / "root" if root else "/nonexistent"
+        bare = f"prlimit --memlock={memlock} env -u XDG_RUNTIME_DIR -u XDG_CACHE_HOME HOME={home}"
         process = host.spawn(*bare.split(), *iwarp("run", *options, "--", *argv), nobody=not root)
     with process:
         yield process
