@@ -1,5 +1,6 @@
 //! The state machine of one connection.
 
+mod held;
 mod input;
 
 use std::{
@@ -10,24 +11,18 @@ use std::{
 use iwarp_mpa::{self as mpa, Gate, Kind};
 use iwarp_rdmap::{Outcome, Request, Stag, Stream};
 
+use self::held::Holding;
 pub use self::input::Consumed;
 use crate::{
-    Agreement, Config, ConnectRequest, End, Farewell, Host, Rtr, Wait,
+    Agreement, Config, ConnectRequest, End, Farewell, Host, Role, Rtr, Wait, Warning,
     initiator::Initiator,
+    quirks::{FinDelay, NUDGES, REDIALS},
     receiver::Receiver,
     sender::Sender,
     timers::{Timer, Timers, after},
     words::Words,
 };
 
-/// How long an initiator waits, each time, before it repeats the empty Write to a silent peer.
-/// Linux's siw overlooks a first FPDU that follows its Reply closely, until more data arrives.
-const NUDGES: [Duration; 4] = [
-    Duration::from_millis(20),
-    Duration::from_millis(100),
-    Duration::from_millis(400),
-    Duration::from_millis(1500),
-];
 /// How long requests wait behind the gate before the log says why.
 const GATE_WARNING: Duration = Duration::from_secs(2);
 
@@ -56,6 +51,8 @@ pub enum Action {
     HalfClose,
     /// Call [`Connection::close`].
     Close,
+    /// Tell the user.
+    Warn(Warning),
 }
 
 #[derive(Debug)]
@@ -111,8 +108,13 @@ pub struct Connection<T> {
     /// end, so that they complete behind the earlier ones.
     too_late: Vec<Request<T>>,
     redial: bool,
+    /// The waits that are left before a refusal counts.
+    redials: std::slice::Iter<'static, Duration>,
+    fin_delay: FinDelay,
     nudge_due: bool,
     gate_warned: bool,
+    warning: Option<Warning>,
+    holding: Holding,
     /// How the connection ends once the held messages are delivered.
     input_end: Option<End>,
     end: Option<End>,
@@ -134,8 +136,12 @@ impl<T> Connection<T> {
             disconnecting: false,
             too_late: Vec::new(),
             redial: false,
+            redials: [].iter(),
+            fin_delay: FinDelay::default(),
             nudge_due: false,
             gate_warned: false,
+            warning: None,
+            holding: Holding::default(),
             input_end: None,
             end: None,
         }
@@ -156,6 +162,16 @@ impl<T> Connection<T> {
         self.phase = Phase::AwaitingReply { initiator, reply: Vec::new() };
         self.timers.restart(Timer::Handshake, now, config.timeouts.handshake);
         Ok(())
+    }
+
+    /// Has an initiator dial again for half a second while the peer's TCP refuses.
+    pub fn await_late_listener(&mut self) {
+        self.redials = REDIALS.iter();
+    }
+
+    /// Notes that the peer, whose startup is under way, is on another host and so may be siw.
+    pub fn peer_is_remote(&mut self, now: Instant) {
+        self.fin_delay.measure_from(now);
     }
 
     /// Starts as the responder, on the transport that brought `request`.
@@ -256,6 +272,12 @@ impl<T> Connection<T> {
         self.stream.pending() + self.too_late.len()
     }
 
+    /// Whether the transport has failed, and is about to be replaced.
+    #[inline]
+    fn is_between_transports(&self) -> bool {
+        self.redial || self.timers.deadline(Timer::Redial).is_some()
+    }
+
     /// Whether [`transmit`](Self::transmit) has anything to do.
     #[inline]
     pub fn has_output(&self) -> bool {
@@ -266,7 +288,7 @@ impl<T> Connection<T> {
             Sender::Gated(_) | Sender::Finished => false,
         };
         self.end.is_none()
-            && !self.redial
+            && !self.is_between_transports()
             && (!self.startup.is_empty()
                 || matches!(&self.phase, Phase::Open(open) if has_fpdus(open)))
     }
@@ -275,7 +297,7 @@ impl<T> Connection<T> {
     /// frame comes alone, since peers expect it in a TCP segment of its own.
     #[inline]
     pub fn transmit(&mut self, emss: usize, out: &mut Vec<u8>, host: &mut impl Host<Tag = T>) {
-        if self.end.is_some() || self.redial {
+        if self.end.is_some() || self.is_between_transports() {
             return;
         }
         if !self.startup.is_empty() {
@@ -303,10 +325,21 @@ impl<T> Connection<T> {
         else {
             return;
         };
-        if !self.established && open.agreement.peer_must_send_first {
+        // An initiator's ready-to-receive message goes first, so that whatever its application
+        // does next, such as dialing again, reaches the peer behind it.
+        let is_ready = match &open.sender {
+            Sender::Open(_) if open.agreement.role == Role::Initiator => self.hidden.is_empty(),
+            _ => open.agreement.peer_must_send_first,
+        };
+        if !self.established && is_ready {
             self.establish(host);
         }
         self.stream.transmitted(position, host);
+    }
+
+    /// Whether the connection is up, or lacks only the sending of its ready-to-receive message.
+    fn is_agreed(&self) -> bool {
+        self.established || self.agreement().is_some_and(|it| it.role == Role::Initiator)
     }
 
     fn establish(&mut self, host: &mut impl Host<Tag = T>) {
@@ -321,9 +354,12 @@ impl<T> Connection<T> {
     /// When [`handle_timeout`](Self::handle_timeout) is next due. `now` is asked only if a timer
     /// has to start.
     #[inline]
-    pub fn deadline(&mut self, now: impl FnOnce() -> Instant) -> Option<Instant> {
+    pub fn deadline(&mut self, now: impl Fn() -> Instant) -> Option<Instant> {
         if self.waits_at_gate() && !self.gate_warned {
             self.timers.start_if_stopped(Timer::GateWarning, now(), GATE_WARNING);
+        }
+        if self.stage() == Stage::Closing {
+            self.timers.start_if_stopped(Timer::Disconnect, now(), self.config.timeouts.linger);
         }
         self.timers.earliest()
     }
@@ -343,7 +379,10 @@ impl<T> Connection<T> {
                 (Timer::Frame, _) => self.fail(End::TimedOut(Wait::Frame)),
                 (Timer::Disconnect, _) => self.fail(End::TimedOut(Wait::Disconnect)),
                 (Timer::NoReceive, _) => self.give_up_on_held(),
-                (Timer::LastCall, _) => self.end_of_input(),
+                (Timer::NoReceiveWarning, _) => self.warn_of_held(),
+                (Timer::LastCall, _) => self.end_before_held(),
+                (Timer::Redial, _) => self.redial = true,
+                (Timer::HalfClose, _) => {}
                 (Timer::Nudge, Phase::Open(open)) => {
                     self.nudge_due = true;
                     if let Some(wait) = open.nudges.next() {
@@ -359,11 +398,7 @@ impl<T> Connection<T> {
     fn warn_of_gate(&mut self) {
         self.gate_warned = true;
         if self.waits_at_gate() {
-            tracing::warn!(
-                "sends are held because the client has sent nothing yet, and an iWARP server must \
-                 not send first (RFC 5044 section 7.1.2); let the client speak first, or turn on \
-                 peer-to-peer mode there"
-            );
+            self.warning = Some(Warning::HeldAtGate);
         }
     }
 
@@ -375,8 +410,19 @@ impl<T> Connection<T> {
             Stage::Established => {
                 self.disconnecting = true;
                 self.timers.restart(Timer::Disconnect, now, self.config.timeouts.linger);
+                self.timers.stop(Timer::LastCall);
+                self.time_held(now);
             }
-            Stage::Closing | Stage::Closed => {}
+            Stage::Closing => {}
+            Stage::Closed => self.drop_held(),
+        }
+    }
+
+    /// Like [`disconnect`](Self::disconnect), but a connection that is being set up comes up first.
+    pub fn disconnect_when_up(&mut self, now: Instant) {
+        match self.stage() {
+            Stage::Connecting => self.disconnecting = true,
+            _ => self.disconnect(now),
         }
     }
 
@@ -385,9 +431,12 @@ impl<T> Connection<T> {
         self.end.get_or_insert(end);
     }
 
-    /// What the driver has to do now.
+    /// What the driver has to do now. `now` is asked only during a disconnect.
     #[inline]
-    pub fn poll_action(&mut self) -> Option<Action> {
+    pub fn poll_action(&mut self, now: impl FnOnce() -> Instant) -> Option<Action> {
+        if let Some(warning) = self.warning.take() {
+            return Some(Action::Warn(warning));
+        }
         if self.end.is_some() {
             return (!matches!(self.phase, Phase::Closed)).then_some(Action::Close);
         }
@@ -397,6 +446,7 @@ impl<T> Connection<T> {
         }
         let Phase::Open(open) = &mut self.phase else { return None };
         let has_said_all = self.disconnecting
+            && self.established
             && match &open.sender {
                 Sender::Gated(_) => true,
                 Sender::Open(framer) => {
@@ -404,7 +454,13 @@ impl<T> Connection<T> {
                 }
                 Sender::Finished => false,
             };
-        has_said_all.then(|| {
+        let now = has_said_all.then(now)?;
+        // The delay starts once, so that a peer that keeps sending cannot put the FIN off.
+        let delay = mem::take(&mut self.fin_delay).left(now);
+        if !delay.is_zero() {
+            self.timers.restart(Timer::HalfClose, now, delay.min(self.config.timeouts.linger / 2));
+        }
+        self.timers.deadline(Timer::HalfClose).is_none().then(|| {
             open.sender = Sender::Finished;
             Action::HalfClose
         })
@@ -422,6 +478,10 @@ impl<T> Connection<T> {
         host: &mut impl Host<Tag = T>,
     ) -> Farewell {
         let end = self.end.get_or_insert(End::Aborted).clone();
+        // The peer has accepted, and may well have closed again before it could be answered.
+        if !self.established && self.is_agreed() && !matches!(end, End::TerminateSent(_)) {
+            self.establish(host);
+        }
         let phase = mem::replace(&mut self.phase, Phase::Closed);
         let linger = match end {
             // Nobody is there to wait for.
@@ -437,10 +497,15 @@ impl<T> Connection<T> {
                 if let End::TerminateSent(terminate) = &end {
                     open.sender.terminate(&mut self.stream, terminate, &mut output);
                 }
-                Farewell::new(output, deadline)
+                let mut farewell = Farewell::new(output, deadline);
+                if matches!(end, End::Aborted) {
+                    let delayed = now + self.fin_delay.left(now).min(linger / 2);
+                    farewell.not_before = self.timers.deadline(Timer::HalfClose).or(Some(delayed));
+                }
+                farewell
             }
             (Phase::AwaitingReply { initiator, reply }, _) => {
-                let requested = !self.redial && self.written == self.startup_len;
+                let requested = !self.is_between_transports() && self.written == self.startup_len;
                 let mut farewell =
                     Farewell::new(Vec::new(), if requested { deadline } else { now });
                 if requested && matches!(end, End::Aborted | End::TimedOut(_)) {
@@ -453,6 +518,9 @@ impl<T> Connection<T> {
         tracing::debug!(%end, "connection ended");
         self.timers = Timers::default();
         self.stream.flush(host);
+        if !self.holding.outlives_connection() {
+            self.stream.forget_input();
+        }
         self.too_late.drain(..).for_each(|request| host.completed(request, Outcome::Flushed));
         host.ended(&end, self.established);
         farewell

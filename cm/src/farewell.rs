@@ -19,10 +19,12 @@ pub struct Farewell {
     deadline: Instant,
     abandoned: Option<Box<Abandoned>>,
     peer_closed: bool,
+    /// When the transport may be half-closed, if not at once.
+    pub(crate) not_before: Option<Instant>,
 }
 
 /// An initiator that gave up between Request and Reply. It still sends the ready-to-receive
-/// message that it offered: Linux's siw crashes if a connection ends while it awaits one.
+/// message that it offered. QUIRK(siw-awaits-rtr): siw crashes if a connection ends while it awaits one.
 #[derive(Debug)]
 struct Abandoned {
     initiator: Initiator,
@@ -32,7 +34,7 @@ struct Abandoned {
 
 impl Farewell {
     pub(crate) fn new(output: Vec<u8>, deadline: Instant) -> Self {
-        Self { output, written: 0, deadline, abandoned: None, peer_closed: false }
+        Self { output, written: 0, deadline, abandoned: None, peer_closed: false, not_before: None }
     }
 
     pub(crate) fn await_reply(&mut self, initiator: Initiator, config: Config, reply: Vec<u8>) {
@@ -79,6 +81,11 @@ impl Farewell {
     /// Whether there will be no more output, so that the transport can be half-closed.
     pub fn has_said_all(&self) -> bool {
         self.output().is_empty() && self.abandoned.is_none()
+    }
+
+    /// The time before which the transport should not be half-closed, unless the peer has been.
+    pub fn not_before(&self) -> Option<Instant> {
+        self.not_before.filter(|_| !self.peer_closed)
     }
 
     /// When to close the transport regardless.

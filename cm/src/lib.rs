@@ -13,10 +13,12 @@ mod end;
 mod farewell;
 mod host;
 mod initiator;
+mod quirks;
 mod receiver;
 mod responder;
 mod sender;
 mod timers;
+mod warning;
 mod words;
 
 pub use agreement::{Agreement, Role};
@@ -28,3 +30,4 @@ pub use host::Host;
 pub use iwarp_mpa::{Revision, Rtr, RtrSet};
 pub use iwarp_rdmap::ReadDepths;
 pub use responder::{ConnectRequest, RequestReader};
+pub use warning::Warning;

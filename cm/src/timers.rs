@@ -1,8 +1,10 @@
 use std::time::{Duration, Instant};
 
-/// `now + wait`, where a wait too long to represent is as good as forever.
+/// A wait this long is as good as for ever.
+const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
+/// `now + wait`, for any wait.
 pub(crate) fn after(now: Instant, wait: Duration) -> Instant {
-    const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
     now + wait.min(CENTURY)
 }
 
@@ -12,33 +14,45 @@ pub(crate) enum Timer {
     Handshake,
     Frame,
     NoReceive,
+    /// For a message that has been held long enough to tell the user.
+    NoReceiveWarning,
     /// How long held messages may delay the news that the peer has closed.
     LastCall,
     Disconnect,
     Nudge,
     GateWarning,
+    /// Between a refusal and the next attempt.
+    Redial,
+    /// Until the transport may be half-closed.
+    HalfClose,
 }
 
-const ALL: [Timer; 7] = [
+const ALL: [Timer; 10] = [
     Timer::Handshake,
     Timer::Frame,
     Timer::NoReceive,
+    Timer::NoReceiveWarning,
     Timer::LastCall,
     Timer::Disconnect,
     Timer::Nudge,
     Timer::GateWarning,
+    Timer::Redial,
+    Timer::HalfClose,
 ];
 
 #[derive(Debug, Default)]
 pub(crate) struct Timers {
     deadlines: [Option<Instant>; ALL.len()],
     /// One bit for each timer that runs; usually none does.
-    running: u8,
+    running: u16,
 }
 
 impl Timers {
     pub(crate) fn restart(&mut self, timer: Timer, now: Instant, wait: Duration) {
-        self.deadlines[timer as usize] = Some(after(now, wait));
+        if wait >= CENTURY {
+            return self.stop(timer);
+        }
+        self.deadlines[timer as usize] = Some(now + wait);
         self.running |= 1 << timer as u8;
     }
 
@@ -52,6 +66,11 @@ impl Timers {
     pub(crate) fn stop(&mut self, timer: Timer) {
         self.deadlines[timer as usize] = None;
         self.running &= !(1 << timer as u8);
+    }
+
+    #[inline]
+    pub(crate) fn deadline(&self, timer: Timer) -> Option<Instant> {
+        self.deadlines[timer as usize]
     }
 
     #[inline]

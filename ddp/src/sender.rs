@@ -31,7 +31,7 @@ impl<const QUEUES: usize> Sender<QUEUES> {
         let next = &mut self.next_msn[queue.0 as usize];
         let msn = std::mem::replace(next, next.next());
         let first = Untagged { last: false, ulp_control, ulp_data, queue, msn, offset: 0 };
-        Message { first: Header::Untagged(first), len, next_offset: Some(0), address: 0 }
+        Message { first: Header::Untagged(first), len, next_offset: Some(0), address: None }
     }
 }
 
@@ -47,8 +47,8 @@ pub struct Message {
     first: Header,
     len: u32,
     next_offset: Option<u32>,
-    /// The address of the first byte, as far as it is known. Segments end at its words.
-    address: u64,
+    /// The address of the first byte, if segments are to end between words.
+    address: Option<u64>,
 }
 
 /// A header, and the part of the message that follows it.
@@ -67,20 +67,18 @@ impl Message {
     #[inline]
     pub fn tagged(stag: Stag, offset: u64, ulp_control: u8, len: u32) -> Self {
         let first = Tagged { last: false, ulp_control, stag, offset };
-        Self { first: Header::Tagged(first), len, next_offset: Some(0), address: offset }
+        Self { first: Header::Tagged(first), len, next_offset: Some(0), address: None }
     }
 
-    /// Goes by the words at `address`, and not by those of the buffer that it is sent to.
+    /// Ends no segment within an aligned word, taking the first byte to lie at `address`. RFC 5041
+    /// §5.2 would allow that, but the word's halves would be read, and placed, at different times.
     #[inline]
     #[must_use]
-    pub fn read_from(self, address: u64) -> Self {
-        Self { address, ..self }
+    pub fn in_whole_words(self, address: u64) -> Self {
+        Self { address: Some(address), ..self }
     }
 
     /// The next segment, at most `mulpdu` bytes with its header. An empty message has one.
-    ///
-    /// RFC 5041 §5.2 lets a segment end anywhere. These never end within an aligned word, whose
-    /// halves would be read, and placed, at different times.
     ///
     /// # Panics
     /// If `mulpdu` leaves no room behind the header.
@@ -92,9 +90,9 @@ impl Message {
         let len = if left as usize <= room {
             left
         } else {
-            let into_word = self.address.wrapping_add(u64::from(offset) + room as u64) % WORD;
-            let room = room as u32;
-            if room > into_word as u32 { room - into_word as u32 } else { room }
+            let (room, end) = (room as u32, u64::from(offset) + room as u64);
+            let into_word = self.address.map_or(0, |first| first.wrapping_add(end) % WORD) as u32;
+            if room > into_word { room - into_word } else { room }
         };
         let last = offset + len == self.len;
         self.next_offset = (!last).then_some(offset + len);

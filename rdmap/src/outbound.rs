@@ -146,7 +146,7 @@ impl<T> Stream<T> {
             Some(&(Due::Read(read), _)) => {
                 let (sink, control) = (read.sink, Opcode::ReadResponse.control());
                 let message = Message::tagged(sink.stag, sink.offset, control, read.len);
-                let message = Some(message.read_from(read.source.offset));
+                let message = Some(message.in_whole_words(read.source.offset));
                 self.sending = Some(Sending { origin: Origin::Read(read), message, tail: None });
                 return Ok(());
             }
@@ -168,15 +168,17 @@ impl<T> Stream<T> {
         let request = self.requester.request(ticket);
         let (operation, len) = (request.operation, request.len);
         if operation.has_response() && self.requester.ord == 0 {
-            tracing::warn!("a Read or atomic was posted on a connection whose ORD is 0");
+            tracing::debug!("a Read or atomic was posted on a connection whose ORD is 0");
             return Err(self.local_failure(ticket));
         }
-        let write = |to: Remote| Message::tagged(to.stag, to.offset, Opcode::Write.control(), len);
+        let write = |Remote { stag, offset }| {
+            Message::tagged(stag, offset, Opcode::Write.control(), len).in_whole_words(offset)
+        };
         let (message, tail) = match operation {
             Operation::Send { solicited, invalidate } => {
                 let control = Opcode::send(solicited, invalidate.is_some()).control();
                 let stag = invalidate.map_or(0, |stag| stag.0);
-                (Some(self.sender.untagged(SEND_QUEUE, control, stag, len)), None)
+                (Some(self.sender.untagged(SEND_QUEUE, control, stag, len).in_whole_words(0)), None)
             }
             Operation::Write(to) => (Some(write(to)), None),
             Operation::ConfirmedWrite(to) => {

@@ -35,6 +35,10 @@ impl Responder {
         self.queue.len() < self.ird + usize::from(self.spare_slot)
     }
 
+    pub(crate) fn forget_requests(&mut self) {
+        (self.queue, self.reads_end) = (VecDeque::new(), 0);
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.queue.is_empty()
     }

@@ -82,11 +82,16 @@ impl<T> Stream<T> {
         self.requester.retire(position, host);
     }
 
-    /// Ends the stream: hands back every request, and forgets what the peer has asked for.
+    /// Ends the sending direction: hands back every request, and answers none of the peer's.
     pub fn flush(&mut self, host: &mut impl Host<Tag = T>) {
         self.sending = None;
+        self.responder.forget_requests();
+        self.requester.flush(host);
+    }
+
+    /// Ends the receiving direction: forgets what is held or unfinished.
+    pub fn forget_input(&mut self) {
         self.responder = Responder::new();
         self.inbound = Inbound::default();
-        self.requester.flush(host);
     }
 }

@@ -1,19 +1,12 @@
 //! What a connection does with the peer's bytes, and with their end.
 
-use std::{
-    io, mem,
-    time::{Duration, Instant},
-};
+use std::{io, mem, time::Instant};
 
 use iwarp_mpa::{self as mpa, Deframed, Kind, Parsed, Startup};
 use iwarp_rdmap::{Cause, Opcode, Target, ddp::Header};
 
 use super::{Connection, Open, Phase};
-use crate::{End, Host, Rtr, Wait, receiver::Step, sender::Sender, timers::Timer};
-
-/// How long the news that the peer has closed waits for the application to post the next receive
-/// for a held message. A busy receiver gets them all; one that wants no more is not kept long.
-const LAST_CALL: Duration = Duration::from_millis(250);
+use crate::{End, Host, Role, Rtr, Wait, receiver::Step, sender::Sender, timers::Timer};
 
 /// How much of its input a connection has used.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -29,8 +22,13 @@ impl<T> Connection<T> {
     /// Whether the driver should read. While it does not, TCP pushes back on the peer.
     #[inline]
     pub fn wants_input(&self) -> bool {
-        let has_room = self.stream.held_bytes() <= self.config.hold_limit;
-        has_room && self.end.is_none() && self.input_end.is_none()
+        self.can_hold_more() && self.expects_input()
+    }
+
+    /// Whether the transport has yet to report the end of the peer's bytes.
+    #[inline]
+    pub fn expects_input(&self) -> bool {
+        self.end.is_none() && self.input_end.is_none() && !self.is_between_transports()
     }
 
     /// Processes bytes from the transport. Markers are removed from `input` in place.
@@ -55,12 +53,8 @@ impl<T> Connection<T> {
                     len += consumed;
                     break needed;
                 }
-                Err(End::TerminateReceived(mut terminate)) if self.established => {
+                Err(End::TerminateReceived(mut terminate)) if self.is_agreed() => {
                     terminate.rule_out_setup();
-                    // A verbs program sees no more of this than a flushed request.
-                    if terminate.cause == Cause::UNEXPECTED_OPCODE {
-                        tracing::warn!("the peer may lack immediates and atomics: {terminate}");
-                    }
                     self.fail(End::TerminateReceived(terminate));
                 }
                 Err(end) => self.fail(end),
@@ -91,62 +85,41 @@ impl<T> Connection<T> {
         }
     }
 
-    /// Whether a message waits for a receive.
-    #[inline]
-    pub fn awaits_receive(&self) -> bool {
-        self.stream.held_bytes() > 0
-    }
-
-    /// Delivers held messages, now that the host has a receive.
-    pub fn receive_posted(&mut self, now: Instant, host: &mut impl Host<Tag = T>) {
-        if self.end.is_some() {
-            return;
-        }
-        match self.stream.release_held(host) {
-            Ok(false) => {}
-            Ok(true) => {
-                self.timers.stop(Timer::NoReceive);
-                self.timers.stop(Timer::LastCall);
-                self.time_input(now);
-            }
-            Err(failure) => self.fail(failure.into()),
-        }
-    }
-
     /// Notes that the transport will bring no more: the peer has closed it, or it has failed.
     pub fn input_closed(&mut self, error: Option<io::Error>, now: Instant) {
-        let wait = match &mut self.phase {
-            // The transport is about to be replaced.
-            Phase::AwaitingReply { .. } if self.redial => return,
-            Phase::AwaitingReply { initiator, reply } => {
-                let hung_up = error.as_ref().is_none_or(|error| {
-                    matches!(
-                        error.kind(),
-                        io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe
-                    )
-                });
-                if hung_up
-                    && reply.is_empty()
-                    && initiator.fall_back()
-                    && let Ok(request) = initiator.request()
-                {
-                    tracing::debug!("the peer closed on a revision 2 Request; trying revision 1");
-                    self.queue_startup(request);
-                    self.redial = true;
-                    return self.timers.restart(
-                        Timer::Handshake,
-                        now,
-                        self.config.timeouts.handshake,
-                    );
-                }
-                Some(Wait::Reply)
-            }
-            Phase::Open(_) if !self.established => Some(Wait::FirstFrame),
+        if self.is_between_transports() || self.redials_after(error.as_ref(), now) {
+            return;
+        }
+        let wait = match self.phase {
+            Phase::AwaitingReply { .. } => Some(Wait::Reply),
+            Phase::Open(_) if !self.is_agreed() => Some(Wait::FirstFrame),
             _ => None,
         };
         let orderly = wait.map_or(End::Closed, End::Interrupted);
         self.input_end.get_or_insert(error.map_or(orderly, End::from));
         self.time_input(now);
+    }
+
+    /// Arranges another attempt, if the transport has ended in a way that calls for one.
+    fn redials_after(&mut self, error: Option<&io::Error>, now: Instant) -> bool {
+        let Phase::AwaitingReply { initiator, reply } = &mut self.phase else { return false };
+        match error.map(io::Error::kind) {
+            Some(io::ErrorKind::ConnectionRefused) => {
+                let Some(wait) = self.redials.next() else { return false };
+                self.timers.restart(Timer::Redial, now, *wait);
+            }
+            None | Some(io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe)
+                if reply.is_empty() && initiator.fall_back() =>
+            {
+                tracing::debug!("the peer closed on a revision 2 Request; trying revision 1");
+                self.redial = true;
+                self.timers.restart(Timer::Handshake, now, self.config.timeouts.handshake);
+            }
+            _ => return false,
+        }
+        let request = initiator.request().expect("it has been encoded before, and is no longer");
+        self.queue_startup(request);
+        true
     }
 
     pub(super) fn end_of_input(&mut self) {
@@ -165,13 +138,9 @@ impl<T> Connection<T> {
         !was_told && (open.mid_frame || self.stream.is_mid_message())
     }
 
-    pub(super) fn give_up_on_held(&mut self) {
-        self.fail(End::TerminateSent(Box::new(self.stream.no_receive())));
-    }
-
     /// Runs the timers that follow from the state of the input.
     #[inline]
-    fn time_input(&mut self, now: Instant) {
+    pub(super) fn time_input(&mut self, now: Instant) {
         let timeouts = &self.config.timeouts;
         // A frame cannot be late while this side is not reading.
         let mid_frame = matches!(&self.phase, Phase::Open(open) if open.mid_frame);
@@ -182,14 +151,7 @@ impl<T> Connection<T> {
         } else {
             self.timers.stop(Timer::Frame);
         }
-        if !self.awaits_receive() {
-            self.end_of_input();
-        } else if self.input_end.is_some() {
-            self.timers.stop(Timer::NoReceive);
-            self.timers.start_if_stopped(Timer::LastCall, now, LAST_CALL.min(timeouts.no_receive));
-        } else {
-            self.timers.start_if_stopped(Timer::NoReceive, now, timeouts.no_receive);
-        }
+        if self.awaits_receive() { self.time_held(now) } else { self.end_of_input() }
     }
 
     #[inline]
@@ -214,6 +176,8 @@ impl<T> Connection<T> {
             }
             Err(error) => return Err(framing_error(error, &open.sender)),
         };
+        let is_rtr = !self.established && open.agreement.role == Role::Responder;
+        self.fin_delay.heard(now, is_rtr);
         if !mem::replace(&mut open.heard, true) {
             open.sender.open_gate(&fpdu);
             self.timers.stop(Timer::Nudge);
@@ -288,7 +252,10 @@ impl<T> Connection<T> {
         if let Some(cause) = objection {
             return Err(End::TerminateSent(Box::new(cause.into())));
         }
-        self.establish(host);
+        self.fin_delay.heard(now, true);
+        if self.hidden.is_empty() {
+            self.establish(host);
+        }
         Ok(Step::Finished(consumed))
     }
 }

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use iwarp_cm::{Action, Config, Connection, End, Farewell, RequestReader};
+use iwarp_cm::{Action, Config, Connection, End, Farewell, RequestReader, Warning};
 use iwarp_mpa::MAX_FPDU;
 use iwarp_rdmap::{Operation, Stag};
 
@@ -18,6 +18,7 @@ pub const SEND: Operation = Operation::Send { solicited: false, invalidate: None
 pub enum Hangup {
     Fin,
     Reset,
+    Refusal,
 }
 
 #[derive(Default)]
@@ -37,6 +38,7 @@ pub struct Endpoint {
     pub now: Instant,
     pub emss: usize,
     pub redials: usize,
+    pub warnings: Vec<Warning>,
     /// The bytes that were read straight into place.
     pub placed_directly: usize,
     pub farewell: Option<Farewell>,
@@ -62,6 +64,7 @@ impl Endpoint {
             now,
             emss: 1460,
             redials: 0,
+            warnings: Vec::new(),
             placed_directly: 0,
             farewell: None,
             config: config.clone(),
@@ -165,7 +168,11 @@ impl Endpoint {
         if mem::replace(&mut self.socket.hangup_seen, true) {
             return false;
         }
-        let error = matches!(hangup, Hangup::Reset).then(|| io::ErrorKind::ConnectionReset.into());
+        let error = match hangup {
+            Hangup::Fin => None,
+            Hangup::Reset => Some(io::ErrorKind::ConnectionReset.into()),
+            Hangup::Refusal => Some(io::ErrorKind::ConnectionRefused.into()),
+        };
         match &mut self.farewell {
             Some(farewell) => farewell.input_closed(),
             None if self.reader.take().is_some() => self.socket.half_closed = true,
@@ -205,7 +212,7 @@ impl Endpoint {
         if is_due {
             self.connection.handle_timeout(self.now);
         }
-        let Some(action) = self.connection.poll_action() else { return is_due };
+        let Some(action) = self.connection.poll_action(|| self.now) else { return is_due };
         match action {
             Action::Redial => {
                 self.redials += 1;
@@ -213,6 +220,7 @@ impl Endpoint {
                 self.leftover.clear();
                 self.unsent.clear();
             }
+            Action::Warn(warning) => self.warnings.push(warning),
             Action::HalfClose => self.socket.half_closed = true,
             Action::Close => {
                 let unsent = Some(mem::take(&mut self.unsent));

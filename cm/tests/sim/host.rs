@@ -31,6 +31,8 @@ pub struct ModelHost {
     /// By tag, which is also the order of posting.
     pub outcomes: Vec<Outcome>,
     pub end: Option<End>,
+    /// Whether the test expects held messages to outlive the connection.
+    pub takes_late_deliveries: bool,
 }
 
 impl ModelHost {
@@ -108,7 +110,7 @@ impl iwarp_rdmap::Host for ModelHost {
 
     fn delivered(&mut self, delivery: Delivery) {
         assert!(self.agreement.is_some(), "a delivery preceded ESTABLISHED");
-        assert!(self.end.is_none(), "a delivery followed the end");
+        assert!(self.end.is_none() || self.takes_late_deliveries, "a delivery followed the end");
         let receive = self.receives.pop_front().expect("a receive is current");
         let len = if delivery.immediate.is_some() { 0 } else { delivery.len as usize };
         self.deliveries.push((delivery, receive[..len].to_vec()));

@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use hex_literal::hex;
-use iwarp_cm::{Config, End, RequestReader, Wait};
+use iwarp_cm::{Config, End, RequestReader, Stage, Wait, Warning};
 
 use crate::{
-    endpoint::{Endpoint, Hangup, config},
+    endpoint::{Endpoint, Hangup, SEND, config},
     script::*,
 };
 
@@ -73,15 +73,116 @@ fn no_receive_counts_from_the_last_delivery() {
     assert_eq!(endpoint.said(), [terminate(&expected)]);
 }
 
-#[test]
-fn a_close_behind_held_sends_is_seen_after_a_last_call() {
-    let mut endpoint = Endpoint::open(&Config::default());
-    (1..=2).for_each(|msn| endpoint.hear(&send(msn, b"held")));
+/// An endpoint whose peer has sent three messages that found no receive, and has left.
+fn left_with_held_sends(no_receive: Duration) -> Endpoint {
+    let mut endpoint = Endpoint::open(&config(|it| it.timeouts.no_receive = no_receive));
+    endpoint.host.takes_late_deliveries = true;
+    (1..=3).for_each(|msn| endpoint.hear(&send(msn, &[msn as u8])));
     endpoint.hang_up(Hangup::Fin);
-    endpoint.wait(TICK * 249);
+    endpoint
+}
+
+#[test]
+fn held_sends_delay_the_news_of_a_close_and_then_outlive_it() {
+    let mut endpoint = left_with_held_sends(Duration::MAX);
+    endpoint.wait(TICK * 1999);
+    endpoint.post_receive(1);
+    assert!(matches!(ends_after(&mut endpoint, 2000), End::Closed));
+    for _ in 0..2 {
+        endpoint.wait(Duration::from_secs(86_400));
+        endpoint.post_receive(1);
+    }
+    assert_eq!(endpoint.received(), [[1], [2], [3]]);
+    assert!(!endpoint.connection.awaits_receive());
+}
+
+#[test]
+fn the_receive_timeout_applies_after_a_close_too() {
+    for timeout in [1000, 5000] {
+        let mut endpoint = left_with_held_sends(TICK * timeout);
+        for wait in [timeout - 1, timeout + 1] {
+            endpoint.wait(TICK * wait);
+            endpoint.post_receive(1);
+        }
+        endpoint.settle();
+        assert!(matches!(endpoint.end(), End::Closed));
+        assert_eq!(endpoint.received(), [[1]]);
+        assert_eq!(endpoint.warnings, [Warning::HeldMessagesDropped]);
+    }
+}
+
+#[test]
+fn a_disconnect_gives_up_held_sends() {
+    for before in [0, 3000] {
+        let mut endpoint = left_with_held_sends(Duration::MAX);
+        endpoint.wait(TICK * before);
+        endpoint.connection.disconnect(endpoint.now);
+        endpoint.wait(TICK * 250);
+        assert!(matches!(endpoint.end(), End::Closed));
+        assert!(!endpoint.connection.awaits_receive());
+    }
+}
+
+#[test]
+fn a_shared_receive_queue_gets_every_held_send_before_the_end() {
+    let mut endpoint = Endpoint::open(&config(|it| it.timeouts.no_receive = Duration::MAX));
+    endpoint.connection.deliver_before_ending();
+    endpoint.hear(&send(1, b"held"));
+    endpoint.hang_up(Hangup::Fin);
+    endpoint.wait(Duration::from_secs(86_400));
+    assert_eq!(endpoint.warnings, [Warning::NoReceive]);
     endpoint.post_receive(4);
-    assert!(matches!(ends_after(&mut endpoint, 250), End::Closed));
+    endpoint.settle();
     assert_eq!(endpoint.received(), [b"held"]);
+    assert!(matches!(endpoint.end(), End::Closed));
+}
+
+#[test]
+fn a_refusal_counts_at_once_or_after_half_a_second() {
+    for (is_patient, redials, millis) in [(false, 0, 0), (true, 9, 500)] {
+        let mut initiator = Endpoint::calling(&Config::default());
+        let start = initiator.now;
+        if is_patient {
+            initiator.connection.await_late_listener();
+        }
+        initiator.hang_up(Hangup::Refusal);
+        while initiator.host.end.is_none() {
+            let wait = initiator.deadline().unwrap() - initiator.now;
+            initiator.wait(wait);
+            assert_eq!(initiator.output()[17], 2, "it still offers revision 2");
+            initiator.hang_up(Hangup::Refusal);
+        }
+        assert_eq!((initiator.redials, initiator.now - start), (redials, TICK * millis));
+    }
+}
+
+#[test]
+fn the_fin_keeps_its_distance_from_the_last_fpdu_of_a_slow_remote_peer() {
+    for (answer, delay) in [(1, 32), (50, 200)] {
+        let (mut responder, _) = Endpoint::answering(&Config::default(), RTR_WRITE);
+        responder.connection.peer_is_remote(responder.now);
+        responder.wait(TICK * answer);
+        (0..2).for_each(|_| responder.hear(EMPTY_WRITE));
+        responder.connection.disconnect(responder.now);
+        responder.wait(TICK * (delay - 1));
+        responder.hear(EMPTY_WRITE);
+        assert!(!responder.socket.half_closed);
+        responder.wait(TICK);
+        assert!(responder.socket.half_closed);
+    }
+}
+
+#[test]
+fn a_disconnect_can_wait_for_the_connection_to_come_up() {
+    let (mut responder, _) = Endpoint::answering(&Config::default(), RTR_WRITE);
+    responder.post(SEND, b"last");
+    responder.connection.disconnect_when_up(responder.now);
+    responder.wait(TICK * 9000);
+    assert!(responder.connection.stage() == Stage::Connecting && !responder.socket.half_closed);
+    responder.hear(EMPTY_WRITE);
+    assert_eq!(responder.said(), [send(1, b"last")]);
+    assert!(responder.socket.half_closed);
+    assert!(matches!(ends_after(&mut responder, 5000), End::TimedOut(Wait::Disconnect)));
 }
 
 #[test]

@@ -1,0 +1,32 @@
+use std::fmt;
+
+/// Something that the user should hear of, although it does not end the connection.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Warning {
+    /// Requests have waited long behind the gate.
+    HeldAtGate,
+    /// A message has waited long for a receive.
+    NoReceive,
+    /// The peer has left, and messages that it had sent found no receive in time.
+    HeldMessagesDropped,
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::HeldAtGate => {
+                "sends are held because the client has sent nothing yet, and an iWARP server must \
+                 not send first (RFC 5044 section 7.1.2); let the client speak first, or turn on \
+                 peer-to-peer mode there"
+            }
+            Self::NoReceive => {
+                "a message has been waiting for a receive for 30 s, and holds up those behind it; \
+                 post a receive, or set --receive-timeout to end such a connection"
+            }
+            Self::HeldMessagesDropped => {
+                "the peer has left, and its last messages found no receive in time; post receives \
+                 sooner, or raise --receive-timeout"
+            }
+        })
+    }
+}
