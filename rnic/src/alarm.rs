@@ -3,7 +3,6 @@
 use std::{
     fmt, io,
     net::{SocketAddr, TcpStream},
-    os::fd::AsFd,
     sync::{Arc, Weak},
     time::{Duration, Instant},
 };
@@ -11,9 +10,9 @@ use std::{
 use rustix::event::epoll::EventFlags;
 
 use crate::{
-    Port, PortOptions,
+    Origin, PortOptions,
     engine::{Next, Source, Token, Watch},
-    socket::{self, Socket},
+    socket::Socket,
     sync::Mutex,
 };
 
@@ -21,6 +20,17 @@ use crate::{
 /// begun, and never waits.
 pub struct Alarm {
     _source: Arc<dyn Source>,
+}
+
+/// A TCP connection on which MPA has yet to start.
+#[derive(Debug)]
+pub struct Connected(pub(crate) Arc<Socket>);
+
+impl Connected {
+    /// Takes over a connection of the application's.
+    pub fn adopt(stream: TcpStream) -> io::Result<Self> {
+        crate::socket::adopt(stream).map(Arc::new).map(Self)
+    }
 }
 
 struct Timer<F>(Mutex<Option<(Watch, F)>>);
@@ -42,7 +52,7 @@ impl Alarm {
     pub fn when_connected(
         local: SocketAddr,
         peer: SocketAddr,
-        ring: impl FnOnce(io::Result<TcpStream>) + Send + 'static,
+        ring: impl FnOnce(io::Result<Connected>) + Send + 'static,
     ) -> io::Result<Self> {
         let dialer = Arc::new(Dialer(Mutex::new(None)));
         let itself = Arc::downgrade(&dialer);
@@ -84,26 +94,26 @@ struct Dial<F> {
     ring: F,
 }
 
-impl<F: FnOnce(io::Result<TcpStream>) + Send + 'static> Dial<F> {
-    fn begin(&mut self) -> io::Result<Option<TcpStream>> {
-        let port = Port::bind(self.local, PortOptions::default())?;
-        let socket = self.socket.insert(Arc::new(socket::dial(Some(port), self.peer)?.0));
+impl<F: FnOnce(io::Result<Connected>) + Send + 'static> Dial<F> {
+    fn begin(&mut self) -> io::Result<Option<Connected>> {
+        let (socket, _) = Origin::spare(self.local, PortOptions::default()).dial(self.peer)?;
+        let socket = self.socket.insert(Arc::new(socket));
         self.watch = Watch::new(self.itself.clone(), Some(socket.clone()))?;
         self.watch.set_interest(EventFlags::OUT).map(|()| None)
     }
 
-    fn finish(&mut self) -> io::Result<Option<TcpStream>> {
+    fn finish(&mut self) -> io::Result<Option<Connected>> {
         let Some(socket) = self.socket.take() else { return Ok(None) };
         self.watch.set_interest(EventFlags::empty())?;
         match socket.take_error()? {
             Some(error) => Err(error),
-            None => Ok(Some(socket.as_fd().try_clone_to_owned()?.into())),
+            None => Ok(Some(Connected(socket))),
         }
     }
 }
 
-impl<F: FnOnce(io::Result<TcpStream>) + Send + 'static> Dialer<F> {
-    fn step(&self, step: fn(&mut Dial<F>) -> io::Result<Option<TcpStream>>) {
+impl<F: FnOnce(io::Result<Connected>) + Send + 'static> Dialer<F> {
+    fn step(&self, step: fn(&mut Dial<F>) -> io::Result<Option<Connected>>) {
         let mut state = self.0.lock();
         let Some(dial) = &mut *state else { return };
         dial.watch.expired();
@@ -124,7 +134,7 @@ impl<F: FnOnce(io::Result<TcpStream>) + Send + 'static> Dialer<F> {
     }
 }
 
-impl<F: FnOnce(io::Result<TcpStream>) + Send + 'static> Source for Dialer<F> {
+impl<F: FnOnce(io::Result<Connected>) + Send + 'static> Source for Dialer<F> {
     fn ready(&self, _: Token, _: EventFlags) -> Next {
         self.step(Dial::finish);
         Next::Unknown

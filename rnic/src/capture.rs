@@ -151,7 +151,7 @@ impl Recording {
         if let Some(file) = self.file.as_ref().filter(|_| !records.is_empty())
             && let Err(error) = file.append(&records)
         {
-            tracing::warn!("{error}; the connection goes on unrecorded");
+            crate::log::warn(None, format_args!("{error}; the connection goes on unrecorded"));
             self.file = None;
         }
     }

@@ -3,11 +3,13 @@
 use std::{collections::VecDeque, fmt, sync::Arc};
 
 use crate::{
-    Completion, Error, Status, limits,
+    Completion, Error, Status,
+    fifo::{Fifo, Sequence},
+    limits, log,
     progress::PollSet,
     sync::{
         Mutex,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
 };
 
@@ -30,26 +32,27 @@ pub enum Wake {
     Any,
 }
 
-/// A completion's number in the order of arrival.
-#[derive(Debug, Clone, Copy)]
-struct Sequence(u64);
-
 /// Where the requests of any number of queues end. Clones are the same queue.
 pub struct CompletionQueue<T>(Arc<Shared<T>>);
 
 struct Shared<T> {
     state: Mutex<State<T>>,
-    /// How many completions have arrived and left. They change only under the lock.
+    /// The last completion to arrive, and that up to which all have left. They change only under
+    /// the lock.
     pushed: AtomicU64,
     polled: AtomicU64,
+    /// Whether a request has been posted whose completion a later arming is to count.
+    has_early_post: AtomicBool,
     poll_set: Arc<PollSet>,
     observer: Box<dyn Fn(Notice) + Send + Sync>,
 }
 
 struct State<T> {
-    entries: VecDeque<Completion<T>>,
+    entries: Fifo<Completion<T>>,
     capacity: u32,
     armed: Option<Wake>,
+    /// The last completion since such a post, and the last that was solicited or failed.
+    unannounced: [Sequence; 2],
 }
 
 impl<T> CompletionQueue<T> {
@@ -60,9 +63,15 @@ impl<T> CompletionQueue<T> {
     ) -> Result<Self, Error> {
         check_capacity(capacity)?;
         Ok(Self(Arc::new(Shared {
-            state: Mutex::new(State { entries: VecDeque::new(), capacity, armed: None }),
+            state: Mutex::new(State {
+                entries: Fifo::default(),
+                capacity,
+                armed: None,
+                unannounced: Default::default(),
+            }),
             pushed: AtomicU64::new(0),
             polled: AtomicU64::new(0),
+            has_early_post: AtomicBool::new(false),
             poll_set: Arc::default(),
             observer: Box::new(observer),
         })))
@@ -82,7 +91,7 @@ impl<T> CompletionQueue<T> {
     /// Hands up to `max` completions to `take`, which runs under the queue's lock, and returns
     /// how many. If none waits, it first does what the queue's connections have to do.
     #[inline]
-    pub fn poll(&self, max: usize, take: impl FnMut(Completion<T>)) -> usize {
+    pub fn poll(&self, max: usize, mut take: impl FnMut(Completion<T>)) -> usize {
         if self.is_empty() {
             self.0.poll_set.drive();
             if self.is_empty() {
@@ -93,9 +102,11 @@ impl<T> CompletionQueue<T> {
         self.0.poll_set.found_something();
         let mut state = self.0.state.lock();
         let count = max.min(state.entries.len());
-        let polled = self.0.polled.load(Ordering::Relaxed) + count as u64;
-        self.0.polled.store(polled, Ordering::Release);
-        state.entries.drain(..count).for_each(take);
+        for _ in 0..count {
+            let Some(completion) = state.entries.pop() else { break };
+            self.0.polled.store(state.entries.gone().0, Ordering::Release);
+            take(completion);
+        }
         if self.0.poll_set.expects_write() && state.entries.is_empty() {
             drop(state);
             self.0.poll_set.await_write();
@@ -108,10 +119,29 @@ impl<T> CompletionQueue<T> {
     pub fn arm(&self, wake: Wake) {
         self.forbid_spinning();
         let mut state = self.0.state.lock();
+        let [any, urgent] = self.forget_early_posts(&mut state);
+        if (if wake == Wake::Any { any } else { urgent }) > state.entries.gone() {
+            state.armed = None;
+            self.0.poll_set.lease().disarm();
+            drop(state);
+            return (self.0.observer)(Notice::Completion);
+        }
         state.armed = state.armed.max(Some(wake));
         self.0.poll_set.lease().arm();
         drop(state);
         self.0.poll_set.recall();
+    }
+
+    /// Has the next [arming](Self::arm) also count the completions that arrive before it, unless
+    /// they have been polled or announced by then.
+    #[inline]
+    pub(crate) fn count_from_now(&self) {
+        self.0.has_early_post.store(true, Ordering::Relaxed);
+    }
+
+    fn forget_early_posts(&self, state: &mut State<T>) -> [Sequence; 2] {
+        self.0.has_early_post.store(false, Ordering::Relaxed);
+        std::mem::take(&mut state.unannounced)
     }
 
     /// Declares, as arming does, that the program would rather sleep: from now on, nothing spins
@@ -128,31 +158,39 @@ impl<T> CompletionQueue<T> {
 
     /// Also returns whether there was room.
     #[inline]
-    fn push(&self, completion: Completion<T>, urgent: bool) -> (Sequence, bool) {
+    fn push(
+        &self,
+        completion: Completion<T>,
+        urgent: bool,
+        previous: Sequence,
+    ) -> (Sequence, bool) {
         let urgent = urgent || completion.solicited || completion.status != Status::Success;
         let mut state = self.0.state.lock();
         let (len, capacity) = (state.entries.len(), state.capacity as usize);
-        state.entries.push_back(completion);
-        let sequence = self.0.pushed.load(Ordering::Relaxed);
-        self.0.pushed.store(sequence + 1, Ordering::Release);
+        let sequence = state.entries.push(completion, previous);
+        self.0.pushed.store(sequence.0, Ordering::Release);
         let wakes = state.armed.take_if(|wake| urgent || *wake == Wake::Any).is_some();
         if wakes {
             self.0.poll_set.lease().disarm();
+            self.forget_early_posts(&mut state);
+        } else if self.0.has_early_post.load(Ordering::Relaxed) {
+            state.unannounced[..=usize::from(urgent)].fill(sequence);
         }
         drop(state);
         if len == capacity {
-            tracing::warn!("a completion queue of {capacity} entries has overflowed");
+            let remedy = "poll it sooner, or make it as large as the queues that complete into it";
+            log::warn(None, format_args!("a CQ of {capacity} entries has overflowed; {remedy}"));
             (self.0.observer)(Notice::Overflow);
         }
         if wakes {
             (self.0.observer)(Notice::Completion);
         }
-        (Sequence(sequence), len < capacity)
+        (sequence, len < capacity)
     }
 
     #[inline]
     fn was_polled(&self, sequence: Sequence) -> bool {
-        sequence.0 < self.0.polled.load(Ordering::Acquire)
+        sequence.0 <= self.0.polled.load(Ordering::Acquire)
     }
 
     pub(crate) fn poll_set(&self) -> &Arc<PollSet> {
@@ -166,19 +204,21 @@ pub struct Outlet<T> {
     pub(crate) queue: CompletionQueue<T>,
     /// Its completions that may not have been polled.
     unpolled: VecDeque<Sequence>,
+    last: Sequence,
 }
 
 impl<T> Outlet<T> {
     /// An outlet into `queue`.
     pub fn new(queue: CompletionQueue<T>) -> Self {
-        Self { queue, unpolled: VecDeque::new() }
+        Self { queue, unpolled: VecDeque::new(), last: Sequence::default() }
     }
 
     /// Adds a completion, and returns whether there was room. An `urgent` one wakes like one that
     /// is solicited.
     #[inline]
     pub fn push(&mut self, completion: Completion<T>, urgent: bool) -> bool {
-        let (sequence, had_room) = self.queue.push(completion, urgent);
+        let (sequence, had_room) = self.queue.push(completion, urgent, self.last);
+        self.last = sequence;
         self.unpolled.push_back(sequence);
         had_room
     }
@@ -188,6 +228,14 @@ impl<T> Outlet<T> {
     pub fn unpolled(&mut self) -> usize {
         while self.unpolled.pop_front_if(|sequence| self.queue.was_polled(*sequence)).is_some() {}
         self.unpolled.len()
+    }
+
+    /// Takes its completions out of the queue.
+    pub(crate) fn withdraw(&mut self) -> Vec<Completion<T>> {
+        let mut state = self.queue.0.state.lock();
+        let withdrawn = state.entries.withdraw(std::mem::take(&mut self.last));
+        self.queue.0.polled.store(state.entries.gone().0, Ordering::Release);
+        withdrawn
     }
 
     pub(crate) fn forget(&mut self) {

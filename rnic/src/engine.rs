@@ -11,8 +11,8 @@ use std::{
     os::fd::OwnedFd,
     panic::{self, AssertUnwindSafe},
     sync::{
-        Arc, Condvar, Weak,
-        atomic::{AtomicBool, AtomicU64, Ordering},
+        Arc, Weak,
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering},
     },
     time::{Duration, Instant},
 };
@@ -23,8 +23,9 @@ use rustix::{
 };
 
 use crate::{
-    limits,
-    os::{self, process::Private},
+    exit::{self, Exit},
+    limits, log,
+    os::{self, descriptor::Private, process::Generation},
     socket::Socket,
     sync::Mutex,
     vigil::{self, Vigil},
@@ -33,9 +34,8 @@ use crate::{
 /// The engine of this process, once something has needed one.
 pub(crate) static CURRENT: Mutex<Option<&'static Engine>> = Mutex::new(None);
 
-/// How long `exit` waits for the background thread to take notice. The exiting thread may have
-/// been interrupted with a lock held.
-const EXIT_PATIENCE: Duration = Duration::from_secs(2);
+static HAS_STARTED: AtomicBool = AtomicBool::new(false);
+
 /// Less than a busy thread keeps a core for, and more than one that only wakes briefly.
 const TIME_SLICE: Duration = Duration::from_micros(600);
 const TIMER: Token = Token(0);
@@ -63,6 +63,9 @@ pub(crate) trait Source: Send + Sync {
     /// The deadline of a watch has passed. This has to call [`Watch::expired`].
     fn timed_out(&self, token: Token, now: Instant);
 
+    /// The watch is [expendable](Watch::make_expendable), and has to give way.
+    fn evict(&self) {}
+
     /// The process is exiting.
     fn exiting(&self) {}
 }
@@ -76,27 +79,33 @@ pub(crate) struct Engine {
     deadlines: Mutex<BTreeSet<(Instant, Token)>>,
     /// The watches whose time may be cut short, the oldest first.
     expendable: Mutex<BTreeSet<Token>>,
-    exiting: AtomicBool,
-    exit: Mutex<Exit>,
-    exit_changed: Condvar,
+    /// The sockets of responders that await their first FPDU, and how many they are.
+    awaited: (Private<OwnedFd>, AtomicUsize),
+    exit: Exit,
+    /// Whether every source has been told of the exit.
+    exit_announced: AtomicBool,
+    /// How many watches an exit waits for.
+    delaying_exit: AtomicUsize,
+    generation: Generation,
 }
 
-#[derive(Debug, Default)]
-struct Exit {
-    /// Whether every source has been told.
-    announced: bool,
-    /// The watches that an exit waits for, and until when.
-    awaited: HashMap<Token, Instant>,
+pub(crate) fn has_ever_started() -> bool {
+    HAS_STARTED.load(Ordering::Relaxed)
+}
+
+/// The engine of this process, if it has one.
+fn running() -> Option<&'static Engine> {
+    CURRENT.lock().filter(|engine| engine.is_ours())
 }
 
 impl Engine {
     fn current() -> io::Result<&'static Self> {
         os::process::install_hooks();
         let mut current = CURRENT.lock();
-        if let Some(engine) = *current {
+        if let Some(engine) = current.filter(|engine| engine.is_ours()) {
             return Ok(engine);
         }
-        let epoll = new_epoll()?;
+        let (epoll, awaited) = (new_epoll()?, new_epoll()?);
         let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
         let timer = Private::open(|| Ok(time::timerfd_create(TimerfdClockId::Monotonic, flags)?))?;
         epoll::add(&epoll, &timer, EventData::new_u64(TIMER.0), EventFlags::IN)?;
@@ -109,12 +118,20 @@ impl Engine {
             sources: Mutex::default(),
             deadlines: Mutex::default(),
             expendable: Mutex::default(),
-            exiting: AtomicBool::new(false),
-            exit: Mutex::default(),
-            exit_changed: Condvar::new(),
+            awaited: (awaited, AtomicUsize::new(0)),
+            exit: Exit::default(),
+            exit_announced: AtomicBool::new(false),
+            delaying_exit: AtomicUsize::new(0),
+            generation: Generation::current(),
         }));
+        HAS_STARTED.store(true, Ordering::Relaxed);
         hand_over.send(engine).map_err(|_| io::Error::other("the background thread has ended"))?;
         Ok(current.insert(engine))
+    }
+
+    /// The engine that a child has inherited has no thread, and its locks may be held for ever.
+    pub(crate) fn is_ours(&self) -> bool {
+        self.generation.is_current()
     }
 
     fn run(&self) {
@@ -160,6 +177,9 @@ impl Engine {
                 }),
             }
         }
+        if self.exit.has_begun() {
+            self.serve_exit();
+        }
         Ok(answered)
     }
 
@@ -185,11 +205,22 @@ impl Engine {
             drop(deadlines);
             self.call(token, |source| source.timed_out(token, now));
         }
-        if self.exiting.swap(false, Ordering::AcqRel) {
+    }
+
+    fn serve_exit(&self) {
+        self.exit.step();
+        if !self.exit_announced.swap(true, Ordering::SeqCst) {
             let tokens: Vec<_> = self.sources.lock().keys().copied().collect();
-            tokens.into_iter().for_each(|token| self.call(token, |source| source.exiting()));
-            self.exit.lock().announced = true;
-            self.exit_changed.notify_all();
+            for token in tokens {
+                self.call(token, |source| source.exiting());
+                self.exit.step();
+            }
+            log::print_counts();
+        }
+        if self.delaying_exit.load(Ordering::Relaxed) == 0 {
+            self.exit.finish();
+        } else {
+            self.reschedule(TIMER, None, Some(Instant::now() + exit::PERIOD));
         }
     }
 
@@ -202,6 +233,16 @@ impl Engine {
         let setting = Itimerspec { it_interval: ZERO, it_value };
         // This fails only for the engine that a child has inherited, which has no thread.
         let _ = time::timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &setting);
+        // That may have undone the call of an exiting thread, which cannot wait for our lock.
+        if self.exit.has_begun() && !self.exit_announced.load(Ordering::SeqCst) {
+            self.wake_now();
+        }
+    }
+
+    fn wake_now(&self) {
+        let setting =
+            Itimerspec { it_interval: ZERO, it_value: Timespec { tv_sec: 0, tv_nsec: 1 } };
+        let _ = time::timerfd_settime(&self.timer, TimerfdTimerFlags::ABSTIME, &setting);
     }
 
     fn reschedule(&self, token: Token, old: Option<Instant>, new: Option<Instant>) {
@@ -216,32 +257,19 @@ impl Engine {
         }
     }
 
-    /// Ends every connection, and waits for their last bytes to leave.
-    pub(crate) fn wind_down(&self) {
-        let started = Instant::now();
-        self.exiting.store(true, Ordering::Release);
-        self.reschedule(TIMER, None, Some(started));
-        let mut exit = self.exit.lock();
-        loop {
-            let limit = match exit.announced {
-                true => exit.awaited.values().max().copied(),
-                false => Some(started + EXIT_PATIENCE),
-            };
-            let Some(wait) = limit.and_then(|it| it.checked_duration_since(Instant::now())) else {
-                return;
-            };
-            let Ok((woken, _)) = self.exit_changed.wait_timeout(exit, wait) else { return };
-            exit = woken;
-        }
+    /// Has the background thread end every connection. This takes no lock.
+    pub(crate) fn begin_exit(&self) -> &Exit {
+        self.exit.begin();
+        self.wake_now();
+        &self.exit
     }
 }
 
-/// Times out the oldest [expendable](Watch::make_expendable) watch, and returns whether there was
-/// one.
+/// Evicts the oldest [expendable](Watch::make_expendable) watch, and returns whether there was one.
 pub(crate) fn make_room() -> bool {
-    let Some(engine) = *CURRENT.lock() else { return false };
+    let Some(engine) = running() else { return false };
     let Some(token) = engine.expendable.lock().pop_first() else { return false };
-    engine.call(token, |source| source.timed_out(token, Instant::now()));
+    engine.call(token, |source| source.evict());
     true
 }
 
@@ -259,6 +287,7 @@ pub(crate) struct Watch {
     deadline: Option<Instant>,
     delays_exit: bool,
     is_expendable: bool,
+    is_awaited: bool,
 }
 
 impl Watch {
@@ -276,6 +305,7 @@ impl Watch {
             deadline: None,
             delays_exit: false,
             is_expendable: false,
+            is_awaited: false,
         })
     }
 
@@ -322,7 +352,7 @@ impl Watch {
         }
     }
 
-    /// Lets this watch be timed out early, to make room. Returns whether there are too many such.
+    /// Lets this watch be evicted, to make room. Returns whether there are too many such.
     pub(crate) fn make_expendable(&mut self) -> bool {
         self.is_expendable = true;
         let mut expendable = self.engine.expendable.lock();
@@ -330,31 +360,63 @@ impl Watch {
         expendable.len() > limits::EXPENDABLE_SOCKETS
     }
 
-    /// Makes an exit of the process wait for this watch to be dropped, until `deadline`.
-    pub(crate) fn delay_exit(&mut self, deadline: Instant) {
+    /// Makes an exit of the process wait for this watch to be dropped.
+    pub(crate) fn delay_exit(&mut self) {
         self.delays_exit = true;
-        self.engine.exit.lock().awaited.insert(self.token, deadline);
+        self.engine.delaying_exit.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub(crate) fn is_exiting(&self) -> bool {
+        self.engine.exit.has_begun()
+    }
+
+    /// Says whether the socket is among those that [`Self::serve_awaited`] reads.
+    pub(crate) fn set_awaited(&mut self, is_awaited: bool) -> io::Result<()> {
+        let Some(socket) = self.socket.as_deref().filter(|_| is_awaited != self.is_awaited) else {
+            return Ok(());
+        };
+        let (epoll, count) = &self.engine.awaited;
+        if is_awaited {
+            epoll::add(epoll, socket, EventData::new_u64(self.token.0), EventFlags::IN)?;
+            count.fetch_add(1, Ordering::SeqCst);
+        } else {
+            count.fetch_sub(1, Ordering::SeqCst);
+            let _ = epoll::delete(epoll, socket);
+        }
+        self.is_awaited = is_awaited;
+        Ok(())
+    }
+
+    /// Gives a turn to each responder whose first FPDU may have arrived.
+    pub(crate) fn serve_awaited(&self) {
+        let (epoll, count) = &self.engine.awaited;
+        let mut events = [MaybeUninit::uninit(); 64];
+        for _ in 0..count.load(Ordering::SeqCst).div_ceil(events.len()) {
+            let Ok((ready, _)) = epoll::wait(epoll, &mut events, Some(&ZERO)) else { return };
+            if ready.is_empty() {
+                return;
+            }
+            for token in ready.iter().map(|event| Token(event.data.u64())) {
+                self.engine.call(token, |source| _ = source.ready(token, EventFlags::IN));
+            }
+        }
     }
 }
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        // The engine that a child has inherited is dead, and its locks may be held for ever.
-        if !CURRENT.lock().is_some_and(|current| std::ptr::eq(current, self.engine)) {
+        if !self.engine.is_ours() {
             return;
         }
         let _ = self.set_interest(EventFlags::empty());
+        let _ = self.set_awaited(false);
         self.expired();
         self.engine.sources.lock().remove(&self.token);
         if self.is_expendable {
             self.engine.expendable.lock().remove(&self.token);
         }
         if self.delays_exit {
-            let mut exit = self.engine.exit.lock();
-            exit.awaited.remove(&self.token);
-            if exit.awaited.is_empty() {
-                self.engine.exit_changed.notify_all();
-            }
+            self.engine.delaying_exit.fetch_sub(1, Ordering::Relaxed);
         }
     }
 }

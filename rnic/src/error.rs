@@ -40,6 +40,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether a key or a range is wrong, which an adapter finds only when it needs the memory.
+    pub(crate) fn is_key_error(&self) -> bool {
+        matches!(self, Self::UnknownKey(_) | Self::OutOfBounds(_) | Self::MissingRight(_))
+    }
+
     #[inline]
     pub(crate) fn check_limit(what: &'static str, asked: u64, limit: u32) -> Result<(), Self> {
         let limit = limit.into();

@@ -1,58 +1,61 @@
 //! A queue that threads can sleep on, directly or through a descriptor.
 
 use std::{
-    collections::VecDeque,
     io,
-    os::{
-        fd::{AsFd, BorrowedFd},
-        unix::net::UnixStream,
+    os::fd::{AsFd, BorrowedFd},
+    sync::{
+        Condvar, OnceLock, PoisonError,
+        atomic::{AtomicU64, Ordering},
     },
-    sync::{Condvar, OnceLock, PoisonError},
     time::Instant,
 };
 
-use rustix::net::{RecvFlags, SendFlags};
-
-use crate::{os::process::Private, sync::Mutex};
-
-/// The most bytes that stand unread in the descriptor, however many events wait.
-const MAX_RINGS: usize = 64;
+use crate::{
+    fifo::{Fifo, Sequence},
+    os::event_fd::EventFd,
+    sync::Mutex,
+};
 
 /// Events in the order of their arrival.
 #[derive(Debug)]
 pub struct EventQueue<E> {
     state: Mutex<State<E>>,
     arrived: Condvar,
-    bell: OnceLock<Bell>,
+    descriptor: OnceLock<EventFd>,
 }
 
 #[derive(Debug)]
 struct State<E> {
-    events: VecDeque<E>,
+    events: Fifo<E>,
     sleepers: usize,
-    rings: usize,
 }
 
-/// A socket pair, since one can wait for a socket without consuming what it holds.
-#[derive(Debug)]
-struct Bell {
-    ear: Private<UnixStream>,
-    rope: Private<UnixStream>,
+/// An object's record of its events in one queue, by which it can withdraw them.
+#[derive(Debug, Default)]
+pub struct Subject {
+    /// It changes only under the queue's lock.
+    last: AtomicU64,
 }
 
 impl<E> Default for EventQueue<E> {
     fn default() -> Self {
-        let state = Mutex::new(State { events: VecDeque::new(), sleepers: 0, rings: 0 });
-        Self { state, arrived: Condvar::new(), bell: OnceLock::new() }
+        let state = Mutex::new(State { events: Fifo::default(), sleepers: 0 });
+        Self { state, arrived: Condvar::new(), descriptor: OnceLock::new() }
     }
 }
 
 impl<E> EventQueue<E> {
     /// Adds an event, and wakes whoever waits.
     pub fn push(&self, event: E) {
+        self.push_about(&Subject::default(), event);
+    }
+
+    /// Adds an event that can be [withdrawn](Self::withdraw).
+    pub fn push_about(&self, subject: &Subject, event: E) {
         let mut state = self.state.lock();
-        state.events.push_back(event);
-        self.ring(&mut state);
+        let sequence = state.events.push(event, Sequence(subject.last.load(Ordering::Relaxed)));
+        subject.last.store(sequence.0, Ordering::Relaxed);
+        self.update_descriptor(&state);
         let has_sleepers = state.sleepers > 0;
         drop(state);
         if has_sleepers {
@@ -67,10 +70,7 @@ impl<E> EventQueue<E> {
 
     /// Takes the oldest event, if there is one.
     pub fn try_pop(&self) -> Option<E> {
-        let mut state = self.state.lock();
-        let event = state.events.pop_front();
-        self.hush(&mut state);
-        event
+        self.take(&mut self.state.lock())
     }
 
     /// Takes the oldest event, waiting for one until `deadline`, or for ever.
@@ -89,65 +89,43 @@ impl<E> EventQueue<E> {
             }
         };
         state.sleepers -= 1;
-        let event = state.events.pop_front();
-        self.hush(&mut state);
-        event
+        self.take(&mut state)
     }
 
-    /// Takes out the events that `is_wanted` picks, in order.
-    pub fn extract(&self, is_wanted: impl FnMut(&E) -> bool) -> VecDeque<E> {
+    /// Takes out the events about `subject`, in order. It may then be used with another queue.
+    pub fn withdraw(&self, subject: &Subject) -> Vec<E> {
         let mut state = self.state.lock();
-        let (wanted, others) = state.events.drain(..).partition(is_wanted);
-        state.events = others;
-        self.hush(&mut state);
-        wanted
+        let events = state.events.withdraw(Sequence(subject.last.swap(0, Ordering::Relaxed)));
+        if !events.is_empty() && state.events.is_empty() {
+            self.update_descriptor(&state);
+        }
+        events
     }
 
-    /// A socket that is readable while an event waits. It is opened by the first call.
+    /// A descriptor that is readable while an event waits. It is opened by the first call.
     ///
-    /// Poll it, or `recv` with `MSG_PEEK`, which honours `O_NONBLOCK` and signals as a `read`
-    /// would. Never consume its bytes.
+    /// Poll it, or `read` eight bytes, which honours `O_NONBLOCK` and signals. Whoever has read
+    /// must then [try to pop](Self::try_pop).
     pub fn descriptor(&self) -> io::Result<BorrowedFd<'_>> {
-        if self.bell.get().is_none() {
-            let mut rope = None;
-            let ear = Private::open(|| {
-                let (ear, other) = UnixStream::pair()?;
-                rope = Some(other);
-                Ok(ear)
-            })?;
-            let rope = Private::open(|| rope.ok_or(io::ErrorKind::NotFound.into()))?;
-            let mut state = self.state.lock();
-            if self.bell.set(Bell { ear, rope }).is_ok() && !state.events.is_empty() {
-                self.ring(&mut state);
+        if self.descriptor.get().is_none() {
+            let descriptor = EventFd::new()?;
+            let state = self.state.lock();
+            if self.descriptor.set(descriptor).is_ok() && !state.events.is_empty() {
+                self.update_descriptor(&state);
             }
         }
-        Ok(self.bell.wait().ear.as_fd())
+        Ok(self.descriptor.wait().as_fd())
     }
 
-    /// Rings for each event, not only the first, for the sake of edge-triggered waiters.
-    fn ring(&self, state: &mut State<E>) {
-        let Some(bell) = self.bell.get() else { return };
-        if state.rings == MAX_RINGS {
-            state.rings -= bell.silence(MAX_RINGS - 1);
+    fn take(&self, state: &mut State<E>) -> Option<E> {
+        state.events.pop().inspect(|_| self.update_descriptor(state))
+    }
+
+    fn update_descriptor(&self, state: &State<E>) {
+        match self.descriptor.get() {
+            Some(descriptor) if state.events.is_empty() => descriptor.lower(),
+            Some(descriptor) => descriptor.raise(),
+            None => {}
         }
-        let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
-        state.rings += rustix::net::send(&bell.rope, &[0], flags).unwrap_or(0);
-    }
-
-    fn hush(&self, state: &mut State<E>) {
-        if state.events.is_empty()
-            && state.rings > 0
-            && let Some(bell) = self.bell.get()
-        {
-            bell.silence(MAX_RINGS);
-            state.rings = 0;
-        }
-    }
-}
-
-impl Bell {
-    fn silence(&self, rings: usize) -> usize {
-        let bytes = &mut [0; MAX_RINGS][..rings];
-        rustix::net::recv(&self.ear, bytes, RecvFlags::DONTWAIT).map_or(0, |(len, _)| len)
     }
 }

@@ -1,6 +1,11 @@
 //! A peer's wish to connect, from its first byte until it is accepted or rejected.
 
-use std::{io, mem, net::TcpStream, sync::Arc, time::Instant};
+use std::{
+    io, mem,
+    net::{SocketAddr, TcpStream},
+    sync::Arc,
+    time::Instant,
+};
 
 use iwarp_cm::{ConnectRequest, RequestReader};
 use rustix::event::{PollFd, PollFlags};
@@ -8,7 +13,8 @@ use rustix::event::{PollFd, PollFlags};
 use crate::{
     Addresses, Config, End, Error, ReadDepths, Role, Wait,
     capture::{CaptureFile, Tap},
-    lingering::{Worth, linger},
+    lingering::linger,
+    log,
     socket::{self, Socket},
 };
 
@@ -66,12 +72,7 @@ impl Incoming {
     /// Refuses the connection, with `private_data` as the reason.
     pub fn reject(&mut self, private_data: &[u8]) -> Result<(), Error> {
         let farewell = self.request.reject(&self.config, private_data, Instant::now())?;
-        linger(
-            self.socket.take().ok_or(DECIDED)?,
-            mem::take(&mut self.tap),
-            farewell,
-            Worth::Expendable,
-        );
+        linger(self.socket.take().ok_or(DECIDED)?, mem::take(&mut self.tap), farewell, None);
         Ok(())
     }
 }
@@ -101,10 +102,16 @@ impl Handshake {
         let addresses = socket::addresses(&socket)?;
         // The file was good when listening began, and no caller is left to hear otherwise.
         let tap = Tap::new(&config, addresses, Role::Responder)
-            .inspect_err(|error| tracing::warn!("{error}; the connection goes on unrecorded"))
+            .inspect_err(|error| {
+                log::warn(None, format_args!("{error}; the connection goes on unrecorded"))
+            })
             .unwrap_or_default();
         let reader = RequestReader::new(&config, Instant::now());
         Ok(Self { socket, addresses, tap, reader, config })
+    }
+
+    pub(crate) fn peer(&self) -> SocketAddr {
+        self.addresses.peer
     }
 
     pub(crate) fn deadline(&self) -> Instant {

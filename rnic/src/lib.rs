@@ -20,27 +20,33 @@ mod completion_queue;
 mod engine;
 mod error;
 mod event_queue;
+mod exit;
+mod fifo;
 mod incoming;
 pub mod limits;
 mod lingering;
 mod listener;
+mod liveness;
+pub mod log;
 mod memory;
 mod os;
 mod pool;
+mod port;
 mod progress;
 mod queue_pair;
 mod receive_queue;
+mod semantics;
 pub mod settings;
 mod socket;
 pub mod sync;
 mod vigil;
 mod work;
 
-pub use alarm::Alarm;
+pub use alarm::{Alarm, Connected};
 pub use completion::{Completion, Kind, Status};
 pub use completion_queue::{CompletionQueue, Notice, Outlet, Wake};
 pub use error::{Error, Refused};
-pub use event_queue::EventQueue;
+pub use event_queue::{EventQueue, Subject};
 pub use incoming::Incoming;
 pub use iwarp_cm::{
     Agreement, Config, End, Established, ReadDepths, Revision, Role, Rtr, RtrSet, Stage, Timeouts,
@@ -49,10 +55,16 @@ pub use iwarp_cm::{
 pub use iwarp_rdmap::{Atomic, Cause, Operation, Remote, Stag, Terminate};
 pub use listener::Listener;
 pub use memory::{Access, Binding, Domain, Region, Sge, Window};
-pub use os::copy::{copy_in, copy_out};
+pub use os::{
+    copy::{copy_in, copy_out},
+    descriptor::keep_sockets_above_the_soft_limit,
+    process::Generation,
+};
+pub use port::{Origin, Port, PortOptions, source_for};
 pub use queue_pair::{Capacity, Event, Posting, QueuePair, QueuePairOptions};
 pub use receive_queue::SharedReceiveQueue;
-pub use socket::{Addresses, Port, PortOptions, source_for};
+pub use semantics::Semantics;
+pub use socket::Addresses;
 pub use work::{Action, Payload, Work};
 
 /// The name under which the software RNIC appears among a host's devices.

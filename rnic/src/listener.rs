@@ -11,10 +11,11 @@ use std::{
 use rustix::{event::epoll::EventFlags, io::Errno};
 
 use crate::{
-    Config, Incoming, Port,
+    Config, End, Incoming, Port, Wait,
     capture::CaptureFile,
     engine::{self, Next, Source, Token, Watch},
     incoming::Handshake,
+    log,
     socket::{self, Socket},
     sync::Mutex,
 };
@@ -91,6 +92,11 @@ impl State {
     fn accept(&mut self) {
         for turn in 0..ACCEPTS_PER_TURN.min(self.config.backlog.max(1)) {
             if self.undecided() >= self.config.backlog.max(1) {
+                log::warn(
+                    None,
+                    "new connections wait, because too many requests are neither accepted nor \
+                     rejected; decide them sooner, or raise --backlog",
+                );
                 return self.pause();
             }
             let error = match socket::accept(&self.socket) {
@@ -107,8 +113,12 @@ impl State {
                 // turn is one known to wait.
                 Some(Errno::MFILE | Errno::NFILE) if turn > 0 => return,
                 Some(Errno::MFILE | Errno::NFILE)
-                    if engine::make_room() || self.handshakes.pop_first().is_some() => {}
+                    if engine::make_room() || self.handshakes.pop_first().is_some() =>
+                {
+                    log::warn_if_limit(&error);
+                }
                 _ => {
+                    log::warn_if_limit(&error);
                     tracing::debug!("cannot accept a connection for now: {error}");
                     return self.pause();
                 }
@@ -131,7 +141,12 @@ impl State {
         }
         // A good peer sends its Request at once, so the one silent longest makes way.
         if self.handshakes.len() >= self.config.backlog {
-            self.handshakes.pop_first();
+            let silent = self.handshakes.pop_first().map(|(_, (handshake, _))| handshake.peer());
+            log::warn(
+                silent,
+                "its connection was closed, because too many have yet to send their MPA Request; if \
+                 these are real clients, raise --backlog",
+            );
         }
         if let Ok(mut watch) = Watch::new(self.itself.clone(), Some(socket))
             && watch.set_interest(EventFlags::IN).is_ok()
@@ -154,7 +169,13 @@ impl State {
     fn read(&mut self, handshake: &mut Handshake) -> bool {
         match handshake.read() {
             Ok(None) => return true,
-            Ok(Some(incoming)) => (self.observer)(incoming),
+            Ok(Some(incoming)) => {
+                // The client may have seen an earlier connection come up, and so must the server.
+                self.watch.serve_awaited();
+                (self.observer)(incoming);
+            }
+            Err(end @ End::Mpa(_)) => log::failure(Some(handshake.peer()), &end, false, None),
+            // Health checks connect and leave.
             Err(end) => tracing::debug!("dropping a connection without a valid Request: {end}"),
         }
         false
@@ -178,8 +199,8 @@ impl Source for Shared {
             if state.watch.set_interest(EventFlags::IN).is_err() {
                 state.pause();
             }
-        } else if state.handshakes.remove(&token).is_some() {
-            tracing::debug!("dropping a connection that sent no Request in time");
+        } else if let Some((handshake, _)) = state.handshakes.remove(&token) {
+            log::failure(Some(handshake.peer()), &End::TimedOut(Wait::Request), false, None);
         }
     }
 

@@ -8,7 +8,7 @@ mod window;
 
 pub use list::Sge;
 pub(crate) use list::{List, Piece, Spares};
-pub(crate) use mapping::{Mapping, Pinned, StreamId};
+pub(crate) use mapping::{Mapping, Pinned, Pins, StreamId};
 pub use region::{Access, Domain, Region};
 pub(crate) use window::PendingBind;
 pub use window::{Binding, Window};

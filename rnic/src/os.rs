@@ -3,7 +3,10 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod copy;
+pub(crate) mod descriptor;
+pub(crate) mod event_fd;
 pub(crate) mod lock;
 pub(crate) mod process;
+pub(crate) mod tcp;
 pub(crate) mod thread;
 pub(crate) mod vectored;

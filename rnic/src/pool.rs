@@ -37,8 +37,8 @@ impl<T: Default> Pool<T> {
 
 /// Declares a static [`Pool`].
 macro_rules! pool {
-    ($name:ident: $type:ty) => {
-        static $name: $crate::pool::Pool<$type> = {
+    ($visibility:vis $name:ident: $type:ty) => {
+        $visibility static $name: $crate::pool::Pool<$type> = {
             thread_local!(static OWN: std::cell::Cell<Option<Box<$type>>> = const {
                 std::cell::Cell::new(None)
             });
@@ -47,3 +47,15 @@ macro_rules! pool {
     };
 }
 pub(crate) use pool;
+
+/// Where input is read to: large enough for several of the largest FPDUs, small enough to stay in
+/// the cache.
+pub(crate) struct Staging(pub(crate) Box<[u8]>);
+
+impl Default for Staging {
+    fn default() -> Self {
+        Self(vec![0; 256 << 10].into())
+    }
+}
+
+pool!(pub(crate) STAGINGS: Staging);

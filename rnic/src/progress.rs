@@ -24,7 +24,7 @@ use rustix::event::{
 pub(crate) use self::lease::{Lease, MemberId};
 use crate::{
     engine::{self, Source, Token, Watch},
-    os::process::Private,
+    os::descriptor::Private,
     socket::Socket,
     sync::Mutex,
 };

@@ -12,7 +12,7 @@ mod watcher;
 
 use std::{
     fmt,
-    net::{Ipv4Addr, SocketAddr, TcpStream},
+    net::{Ipv4Addr, SocketAddr},
     sync::{
         Arc, MutexGuard, Weak,
         atomic::{AtomicU32, Ordering},
@@ -25,12 +25,11 @@ use rustix::event::epoll::EventFlags;
 pub use self::posting::Posting;
 use self::{
     driver::Driver,
-    link::Origin,
     queues::{Queues, Solitude},
 };
 use crate::{
-    Access, Addresses, Agreement, CompletionQueue, Config, Domain, End, Error, Incoming, Port,
-    Role, SharedReceiveQueue, Stage,
+    Access, Addresses, Agreement, CompletionQueue, Config, Connected, Domain, End, Error, Incoming,
+    Origin, Port, Role, Semantics, SharedReceiveQueue, Stage,
     capture::{CaptureFile, Tap},
     engine::{Next, Source, Token},
     incoming::DECIDED,
@@ -71,6 +70,8 @@ pub struct QueuePairOptions<T> {
     pub capacity: Capacity,
     /// A label of the creator's choice, which its completions bear.
     pub number: u32,
+    /// How it behaves.
+    pub semantics: Semantics,
 }
 
 /// What a queue pair tells its observer.
@@ -132,7 +133,7 @@ impl<T: Send + 'static> QueuePair<T> {
     /// Starts to connect to `peer`. The outcome is an [`Event`], even if it is known at once.
     pub fn connect(
         &self,
-        from: Option<Port>,
+        from: Origin,
         peer: SocketAddr,
         config: &Config,
         private_data: &[u8],
@@ -140,7 +141,10 @@ impl<T: Send + 'static> QueuePair<T> {
         let mut driver = self.idle(config)?;
         CaptureFile::prepare(config)?;
         driver.connection.connect(config, private_data, Instant::now())?;
-        driver.attach(driver::dial(from, peer, config), Origin::Dialed, config);
+        if driver.queues.semantics.awaits_late_listener {
+            driver.connection.await_late_listener();
+        }
+        driver.dial(from, peer, Box::new(config.clone()));
         Ok(())
     }
 
@@ -148,16 +152,15 @@ impl<T: Send + 'static> QueuePair<T> {
     /// (RFC 5044 §7.1.3).
     pub fn connect_on_stream(
         &self,
-        stream: TcpStream,
+        Connected(socket): Connected,
         config: &Config,
         private_data: &[u8],
     ) -> Result<(), Error> {
         let mut driver = self.idle(config)?;
-        let socket = socket::adopt(stream)?;
         let addresses = socket::addresses(&socket)?;
         let tap = Tap::new(config, addresses, Role::Initiator)?;
         driver.connection.connect(config, private_data, Instant::now())?;
-        driver.attach(Ok((Arc::new(socket), addresses, tap)), Origin::Given, config);
+        driver.attach(Ok((socket, addresses, tap)), config);
         Ok(())
     }
 
@@ -178,7 +181,7 @@ impl<T: Send + 'static> QueuePair<T> {
         driver.connection.accept(&incoming.request, config, private_data, Instant::now())?;
         incoming.socket = None;
         let tap = std::mem::take(&mut incoming.tap);
-        driver.attach(Ok((socket, incoming.addresses(), tap)), Origin::Given, config);
+        driver.attach(Ok((socket, incoming.addresses(), tap)), config);
         Ok(())
     }
 
@@ -187,11 +190,11 @@ impl<T: Send + 'static> QueuePair<T> {
         let mut driver = self.idle(config)?;
         let port = Port::bind((Ipv4Addr::LOCALHOST, 0).into(), Default::default())?;
         let address = port.address();
-        let (socket, addresses) = socket::dial(Some(port), address)?;
+        let (socket, addresses) = Origin::Bound(port).dial(address)?;
         let Driver { connection, queues, .. } = &mut *driver;
         queues.addresses = Some(addresses);
         connection.loop_back(config, queues);
-        driver.attach(Ok((Arc::new(socket), addresses, Tap::default())), Origin::Given, config);
+        driver.attach(Ok((Arc::new(socket), addresses, Tap::default())), config);
         Ok(())
     }
 
@@ -244,7 +247,10 @@ impl<T: Send + 'static> QueuePair<T> {
     /// Starts an orderly close, which first finishes what has been posted.
     pub fn disconnect(&self) {
         let mut driver = self.0.lock();
-        driver.connection.disconnect(Instant::now());
+        match driver.queues.semantics.disconnects_when_up {
+            true => driver.connection.disconnect_when_up(Instant::now()),
+            false => driver.connection.disconnect(Instant::now()),
+        }
         driver.send_and_settle();
     }
 
@@ -258,6 +264,7 @@ impl<T: Send + 'static> QueuePair<T> {
         }
         driver.connection.fail(end);
         driver.settle();
+        driver.connection.drop_held();
         driver.queues.end_solitude();
     }
 
@@ -271,6 +278,7 @@ impl<T: Send + 'static> Drop for QueuePair<T> {
     fn drop(&mut self) {
         let mut driver = self.0.lock();
         driver.close_silently();
+        driver.queues.withdraw_completions();
         driver.queues.domain.remove_queue_pair();
         driver.queues.observer = Box::new(|_| {});
     }
@@ -328,6 +336,7 @@ impl<T: Send + 'static> Waiter for Shared<T> {
     fn receive_posted(&self) {
         let mut driver = self.lock();
         driver.queues.leave_line();
+        driver.queues.begin_posting();
         driver.deliver_held();
     }
 }

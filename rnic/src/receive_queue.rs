@@ -7,7 +7,7 @@ use std::{
 };
 
 use crate::{
-    Access, Domain, Error, Refused, Sge, limits,
+    Access, Domain, Error, Refused, Semantics, Sge, limits,
     memory::{List, Piece, Spares, keys},
     sync::Mutex,
 };
@@ -25,13 +25,15 @@ pub(crate) struct ReceiveQueue<T> {
     pub(crate) spares: Spares<Piece>,
     depth: u32,
     max_sges: u32,
+    defers_key_errors: bool,
 }
 
 impl<T> ReceiveQueue<T> {
-    pub(crate) fn new(depth: u32, max_sges: u32) -> Result<Self, Error> {
+    pub(crate) fn new(depth: u32, max_sges: u32, semantics: Semantics) -> Result<Self, Error> {
         Error::check_limit("the depth of the receive queue", depth.into(), limits::QUEUE_DEPTH)?;
         Error::check_limit("the number of scatter entries", max_sges.into(), limits::SGES)?;
-        Ok(Self { posted: VecDeque::new(), spares: Vec::new(), depth, max_sges })
+        let Semantics { defers_key_errors, .. } = semantics;
+        Ok(Self { posted: VecDeque::new(), spares: Vec::new(), depth, max_sges, defers_key_errors })
     }
 
     /// `taken` slots are occupied by receives that have left the queue.
@@ -49,7 +51,13 @@ impl<T> ReceiveQueue<T> {
             if self.posted.len() + taken >= self.depth as usize {
                 return Err(Error::QueueFull);
             }
-            List::resolve(sges, Access::LOCAL_WRITE, domain, cache, &mut self.spares)
+            match List::resolve(sges, Access::LOCAL_WRITE, domain, cache, &mut self.spares) {
+                Err(error) if self.defers_key_errors && error.is_key_error() => {
+                    let capacity = sges.iter().map(|sge| sge.len).sum();
+                    Ok((List::writable_prefix(sges, domain, cache), capacity))
+                }
+                resolved => resolved,
+            }
         };
         match check() {
             Ok((list, capacity)) => self.posted.push_back(Receive { tag, list, capacity }),
@@ -94,10 +102,11 @@ impl<T> SharedReceiveQueue<T> {
         domain: &Domain,
         depth: u32,
         max_sges: u32,
+        semantics: Semantics,
         observer: impl Fn() + Send + Sync + 'static,
     ) -> Result<Self, Error> {
         let state = Mutex::new(State {
-            queue: ReceiveQueue::new(depth, max_sges)?,
+            queue: ReceiveQueue::new(depth, max_sges, semantics)?,
             cache: keys::Cache::default(),
             limit: 0,
             waiters: BTreeMap::new(),

@@ -70,31 +70,31 @@ pub static SETTINGS: &[Setting] = &[
         "handshake-timeout",
         TIME,
         "How long each stage of the handshake may take [default: 10s]",
-        timeouts.handshake = parse_time
+        timeouts.handshake = timeout
     ),
     setting!(
         "frame-timeout",
         TIME,
-        "How long a half-received frame may take [default: 30s]",
-        timeouts.frame = parse_time
+        "How long a half-received frame may take [default: 30s; under `run`, never]",
+        timeouts.frame = timeout
     ),
     setting!(
         "receive-timeout",
         TIME,
-        "How long a message waits for a receive; 0 is the RFC's rule [default: 5s]",
-        timeouts.no_receive = parse_time
+        "How long a message waits for a receive; 0 is the RFC's rule [default: 5s; under `run`, never if the program retries for ever]",
+        timeouts.no_receive = timeout
     ),
     setting!(
         "linger",
         TIME,
         "How long a disconnect may take [default: 5s]",
-        timeouts.linger = parse_time
+        timeouts.linger = timeout
     ),
     setting!(
         "dead-peer-timeout",
         TIME,
         "How soon a dead peer is reported [default: 30s]",
-        timeouts.dead_peer = parse_time
+        timeouts.dead_peer = timeout
     ),
     setting!(
         "hold-limit",
@@ -128,7 +128,7 @@ impl Setting {
             name: format!("--{}", self.name),
             value: value.into(),
             choices: match self.placeholder {
-                TIME => "a time such as 5s or 250ms",
+                TIME => "a time such as 5s or 250ms, or never",
                 BYTES => "a size such as 64K or 1MiB",
                 COUNT => "a number from 1 up",
                 FILE => "the name of a file",
@@ -153,7 +153,11 @@ impl Setting {
 
 /// The default configuration, changed by the `IWARP_*` variables that are set and not empty.
 pub fn from_env() -> Result<Config, InvalidSetting> {
-    let mut config = Config::default();
+    apply_env(Config::default())
+}
+
+/// `config`, changed likewise.
+pub fn apply_env(mut config: Config) -> Result<Config, InvalidSetting> {
     SETTINGS.iter().try_for_each(|setting| setting.apply_variable(&mut config))?;
     Ok(config)
 }
@@ -188,6 +192,11 @@ pub fn parse_time(text: &str) -> Option<Duration> {
         _ => return None,
     };
     Duration::try_from_secs_f64(number.parse::<f64>().ok()? * seconds).ok()
+}
+
+fn timeout(text: &str) -> Option<Duration> {
+    let is_endless = ["never", "none", "off"].iter().any(|word| text.eq_ignore_ascii_case(word));
+    if is_endless { Some(Duration::MAX) } else { parse_time(text) }
 }
 
 fn split_unit(text: &str) -> (&str, String) {

@@ -2,7 +2,11 @@
 
 /// Code that `tests/model` checks takes its atomics from here, where it gets loom's instead.
 pub(crate) use std::sync::atomic;
-use std::sync::{self, MutexGuard, PoisonError, TryLockError};
+use std::{
+    sync::{self, MutexGuard, PoisonError, TryLockError},
+    thread,
+    time::{Duration, Instant},
+};
 
 /// Like [`std::sync::Mutex`], but a panic leaves it usable.
 #[derive(Debug, Default)]
@@ -18,6 +22,17 @@ impl<T> Mutex<T> {
     #[inline]
     pub fn lock(&self) -> MutexGuard<'_, T> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Takes it, unless it stays held for so long. The holder may be the calling thread.
+    pub(crate) fn lock_within(&self, patience: Duration) -> Option<MutexGuard<'_, T>> {
+        let started = Instant::now();
+        loop {
+            match self.try_lock() {
+                None if started.elapsed() < patience => thread::sleep(Duration::from_micros(100)),
+                outcome => return outcome,
+            }
+        }
     }
 
     /// Takes it, if it is free.

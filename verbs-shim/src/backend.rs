@@ -119,7 +119,8 @@ impl Domain {
     ) -> Result<rnic::SharedReceiveQueue<Ticket>> {
         match self {
             Self::Software(it) => {
-                rnic::SharedReceiveQueue::new(it, depth, sges, on_limit).map_err(Error::from_rnic)
+                rnic::SharedReceiveQueue::new(it, depth, sges, rnic::Semantics::RUST, on_limit)
+                    .map_err(Error::from_rnic)
             }
             Self::RdmaCore(..) => Err(Error::Unsupported("shared receive queues")),
         }
@@ -135,6 +136,7 @@ impl Domain {
                     shared_receives: parts.shared.cloned(),
                     capacity: parts.capacity,
                     number: parts.number,
+                    semantics: rnic::Semantics::RUST,
                 };
                 let observer = move |event: rnic::Event<'_>| report(&parts.lifecycle, event);
                 let pair = rnic::QueuePair::new(options, observer);
@@ -201,7 +203,7 @@ impl QueuePair {
     pub(crate) fn connect(&self, peer: SocketAddr, config: &Config, data: &[u8]) -> Result<()> {
         match self {
             Self::Software(pair) => {
-                pair.connect(None, peer, config, data).map_err(Error::from_rnic)
+                pair.connect(rnic::Origin::Any, peer, config, data).map_err(Error::from_rnic)
             }
             Self::RdmaCore(pair) => pair.connect(peer, config, data),
         }
@@ -214,9 +216,9 @@ impl QueuePair {
         data: &[u8],
     ) -> Result<()> {
         match self {
-            Self::Software(pair) => {
-                pair.connect_on_stream(stream, config, data).map_err(Error::from_rnic)
-            }
+            Self::Software(pair) => pair
+                .connect_on_stream(rnic::Connected::adopt(stream)?, config, data)
+                .map_err(Error::from_rnic),
             Self::RdmaCore(_) => Err(Error::Unsupported("starting on a TCP stream")),
         }
     }

@@ -136,8 +136,8 @@ impl Device {
             return Self::open(&name);
         }
         let ip = address.ip().to_canonical();
-        let local =
-            (!ip.is_loopback() && !ip.is_unspecified()).then(|| iwarp_rnic::source_for(address));
+        let local = (!ip.is_loopback() && !ip.is_unspecified())
+            .then(|| iwarp_rnic::source_for(address, None));
         let real = local.and_then(Result::ok).and_then(|local| {
             let mut devices = rdma_core::devices().unwrap_or_default().iter();
             devices.find(|it| it.is_iwarp && it.name != iwarp_rnic::DEVICE_NAME && it.serves(local))

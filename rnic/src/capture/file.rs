@@ -15,7 +15,7 @@ use std::{
 
 use crate::{
     Config,
-    os::{lock::try_lock_byte, process::Private},
+    os::{descriptor::Private, lock::try_lock_byte},
 };
 
 /// Little-endian pcap 2.4 with microseconds, packets of up to 256 KiB, and no link layer.

@@ -76,6 +76,31 @@ impl List {
         Ok((list, len as u32))
     }
 
+    /// As much of the front of `sges` as may be written. A receive fails only if its message is
+    /// longer than that.
+    #[cold]
+    pub(crate) fn writable_prefix(sges: &[Sge], domain: &Domain, cache: &mut keys::Cache) -> Self {
+        let mut pieces = Vec::new();
+        for sge in sges.iter().filter(|sge| sge.len > 0) {
+            let mapping = cache.find(sge.key).filter(|it| {
+                it.domain == *domain
+                    && it.stream().is_none()
+                    && it.access.contains(Access::LOCAL_WRITE)
+            });
+            let Some((mapping, offset)) =
+                mapping.and_then(|it| Some((it, it.offset_of(sge.address, 0)?)))
+            else {
+                break;
+            };
+            let len = (mapping.len() - offset).min(sge.len as usize);
+            pieces.push(Piece { mapping: mapping.clone(), offset, len });
+            if len < sge.len as usize {
+                break;
+            }
+        }
+        Self::Many(pieces)
+    }
+
     /// Its vector, emptied, if it has one.
     #[inline]
     pub(crate) fn into_spare(self) -> Option<Vec<Piece>> {
@@ -116,6 +141,6 @@ impl List {
             mapping.pin(offset, len)?.write(now);
             bytes = later;
         }
-        Ok(())
+        if bytes.is_empty() { Ok(()) } else { Err(Revoked) }
     }
 }

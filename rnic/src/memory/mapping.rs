@@ -171,7 +171,7 @@ impl Mapping {
             mapping: self,
             start: self.start.wrapping_add(offset),
             len,
-            _pins: (own, region),
+            pins: Pins { _own: own, _region: region },
         })
     }
 }
@@ -201,10 +201,21 @@ pub(crate) struct Pinned<'a> {
     mapping: &'a Mapping,
     start: *mut u8,
     len: usize,
-    _pins: (Pin<'a>, Option<Pin<'a>>),
+    pins: Pins<'a>,
 }
 
-impl Pinned<'_> {
+/// What keeps a [`Pinned`] range valid.
+#[derive(Debug)]
+pub(crate) struct Pins<'a> {
+    _own: Pin<'a>,
+    _region: Option<Pin<'a>>,
+}
+
+impl<'a> Pinned<'a> {
+    pub(crate) fn into_pins(self) -> Pins<'a> {
+        self.pins
+    }
+
     pub(crate) fn as_ptr(&self) -> *mut u8 {
         self.start
     }

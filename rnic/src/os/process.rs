@@ -1,114 +1,92 @@
-//! What `fork` and `exit` mean for connections.
-//!
-//! A child must not hold its parent's connections open, nor disturb them by using or destroying
-//! the objects that it inherits. So in the child each of our descriptors is replaced by an inert
-//! one of the same number, and the engine is forgotten.
+//! The hooks on `fork` and `exit`.
 
 use std::{
     any::Any,
     cell::RefCell,
-    collections::BTreeSet,
-    io,
-    ops::Deref,
-    os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd},
-    sync::Once,
+    sync::{
+        Once,
+        atomic::{AtomicU32, Ordering},
+    },
 };
 
-use crate::{engine, memory::keys, sync::Mutex};
+use super::descriptor::Frozen;
+use crate::{engine, exit, log, memory::keys};
 
-static DESCRIPTORS: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
+static FORKS: AtomicU32 = AtomicU32::new(0);
 
 thread_local! {
     /// The process-wide locks, held across a fork so that the child finds them free.
-    static HELD: RefCell<Vec<Box<dyn Any>>> = const { RefCell::new(Vec::new()) };
+    static HELD: RefCell<Option<(Box<dyn Any>, Frozen)>> = const { RefCell::new(None) };
 }
 
-/// A descriptor that children do not inherit.
-#[derive(Debug)]
-pub(crate) struct Private<F: AsFd>(Option<F>);
+/// Tells a process from those that it was forked from, without a system call.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Generation(u32);
 
-impl<F: AsFd> Private<F> {
-    /// No fork can come between `open` and the record of its descriptor.
-    pub(crate) fn open(open: impl FnOnce() -> io::Result<F>) -> io::Result<Self> {
+impl Generation {
+    /// That of this process.
+    pub fn current() -> Self {
         install_hooks();
-        let mut descriptors = DESCRIPTORS.lock();
-        let file = open()?;
-        descriptors.insert(file.as_fd().as_raw_fd());
-        Ok(Self(Some(file)))
+        Self(FORKS.load(Ordering::Relaxed))
     }
-}
 
-impl<F: AsFd> Deref for Private<F> {
-    type Target = F;
-
+    /// Whether this process is the one that asked for it.
     #[inline]
-    fn deref(&self) -> &F {
-        self.0.as_ref().expect("it is taken only when dropped")
-    }
-}
-
-impl<F: AsFd> AsFd for Private<F> {
-    #[inline]
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        (**self).as_fd()
-    }
-}
-
-impl<F: AsFd> Drop for Private<F> {
-    fn drop(&mut self) {
-        let mut descriptors = DESCRIPTORS.lock();
-        descriptors.remove(&self.as_fd().as_raw_fd());
-        self.0 = None;
+    pub fn is_current(self) -> bool {
+        self.0 == FORKS.load(Ordering::Relaxed)
     }
 }
 
 pub(crate) fn install_hooks() {
     static INSTALLED: Once = Once::new();
-    // SAFETY: the hooks are functions of this library that take no arguments and do not unwind.
-    INSTALLED.call_once(|| unsafe {
-        libc::pthread_atfork(Some(before_fork), Some(release_locks), Some(in_child));
-        libc::atexit(at_exit);
+    INSTALLED.call_once(|| {
+        // The linker takes only those parts of a library that are referred to.
+        std::hint::black_box(&DESTRUCTOR);
+        // SAFETY: the hooks are functions of this library that take nothing and do not unwind.
+        unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
     });
 }
 
 extern "C" fn before_fork() {
     let _ = HELD.try_with(|held| {
-        let mut held = held.borrow_mut();
-        held.push(Box::new(engine::CURRENT.lock()));
-        held.push(Box::new(keys::freeze()));
-        held.push(Box::new(DESCRIPTORS.lock()));
+        let locks = Box::new((engine::CURRENT.lock(), keys::freeze(), log::freeze()));
+        held.replace(Some((locks, Frozen::new())));
     });
 }
 
-extern "C" fn release_locks() {
+extern "C" fn in_parent() {
     let _ = HELD.try_with(RefCell::take);
 }
 
 extern "C" fn in_child() {
-    release_locks();
-    if let Some(mut engine) = engine::CURRENT.try_lock() {
-        *engine = None;
-    }
-    let Some(descriptors) = DESCRIPTORS.try_lock() else { return };
-    let Some(&inert) = descriptors.first() else { return };
-    // SAFETY: every number is that of a descriptor we own, and stays open for its owner to close.
-    // This is the only thread, so nobody takes the first number while it is free; freeing it
-    // lets this work at the limit of descriptors.
-    unsafe {
-        libc::close(inert);
-        let fresh = libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK);
-        for &descriptor in descriptors.iter().filter(|descriptor| **descriptor != fresh) {
-            libc::dup3(fresh, descriptor, libc::O_CLOEXEC);
-        }
-        if fresh != inert {
-            libc::close(fresh);
-        }
+    FORKS.fetch_add(1, Ordering::Relaxed);
+    if let Ok(Some((_, descriptors))) = HELD.try_with(RefCell::take) {
+        descriptors.disown();
     }
 }
 
-extern "C" fn at_exit() {
-    let engine = *engine::CURRENT.lock();
-    if let Some(engine) = engine {
-        engine.wind_down();
+/// A destructor runs after the program's `atexit` handlers, which may still use their connections.
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static DESTRUCTOR: extern "C" fn() = destructor;
+
+extern "C" fn destructor() {
+    std::cfg_select! {
+        // So may other libraries' destructors. glibc runs a handler that is added now after those.
+        target_env = "gnu" => {
+            use std::{ffi::{c_int, c_void}, ptr::null_mut};
+            unsafe extern "C" {
+                fn __cxa_atexit(run: extern "C" fn(*mut c_void), argument: *mut c_void, library: *mut c_void) -> c_int;
+            }
+            extern "C" fn last(_: *mut c_void) {
+                exit::wind_down();
+            }
+            // SAFETY: the handler ignores its argument. A library that has started a thread is
+            // never unloaded, so the handler's code stays.
+            if engine::has_ever_started() && unsafe { __cxa_atexit(last, null_mut(), null_mut()) } != 0 {
+                exit::wind_down();
+            }
+        }
+        _ => exit::wind_down(),
     }
 }

@@ -5,12 +5,20 @@ use std::{io, mem::MaybeUninit, ptr, thread};
 /// The shortest time slice that Linux grants, in nanoseconds.
 const SHORT_SLICE: u64 = 100_000;
 
-/// Starts a thread that takes no signals, and that preempts a spinning one when it wakes.
+/// A thread's own faults. Blocking one would end the process without running its handler.
+const FAULTS: [libc::c_int; 6] =
+    [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGTRAP, libc::SIGSYS];
+
+/// Starts a thread that takes no signals but its own faults, and that preempts a spinning one when
+/// it wakes.
 pub(crate) fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<()> {
     let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     // SAFETY: `sigfillset` initializes `all`, and `pthread_sigmask` initializes `before`.
     unsafe {
         libc::sigfillset(all.as_mut_ptr());
+        for fault in FAULTS {
+            libc::sigdelset(all.as_mut_ptr(), fault);
+        }
         libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
     }
     let spawned = thread::Builder::new().name(name.into()).spawn(|| {

@@ -12,16 +12,16 @@ use std::{
 
 use arrayvec::ArrayVec;
 
-use crate::memory::Pinned;
+use crate::memory::{Pinned, Pins};
 
-/// Up to `N` ranges to send.
-pub(crate) struct Gather<'a, const N: usize> {
+/// Up to `N` ranges to send, of which `PINS` may be registered memory.
+pub(crate) struct Gather<'a, const N: usize, const PINS: usize> {
     ranges: ArrayVec<libc::iovec, N>,
-    pins: ArrayVec<Pinned<'a>, N>,
+    pins: ArrayVec<Pins<'a>, PINS>,
     bytes: PhantomData<&'a [u8]>,
 }
 
-impl<'a, const N: usize> Gather<'a, N> {
+impl<'a, const N: usize, const PINS: usize> Gather<'a, N, PINS> {
     #[inline]
     pub(crate) fn new() -> Self {
         Self { ranges: ArrayVec::new(), pins: ArrayVec::new(), bytes: PhantomData }
@@ -35,7 +35,7 @@ impl<'a, const N: usize> Gather<'a, N> {
 
     pub(crate) fn push_pinned(&mut self, pinned: Pinned<'a>) {
         self.ranges.push(range(pinned.as_ptr(), pinned.len()));
-        self.pins.push(pinned);
+        self.pins.push(pinned.into_pins());
     }
 
     pub(crate) fn send(&mut self, socket: BorrowedFd<'_>) -> io::Result<usize> {

@@ -1,14 +1,6 @@
 //! FPDUs on their way to the socket: copied bytes, with registered memory lent in between.
 
-use std::{
-    collections::VecDeque,
-    io,
-    os::fd::AsFd,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
-};
+use std::{collections::VecDeque, io, os::fd::AsFd, sync::Arc};
 
 use iwarp_mpa::FpduWriter;
 use iwarp_rdmap::Revoked;
@@ -23,32 +15,13 @@ use crate::{
 /// Below this, a copy costs less than another range in the system call.
 const MIN_LOAN: usize = 2048;
 const MAX_BYTES: usize = 1 << 20;
-/// A peer that stops reading ties up a batch, so all but a few copy no more than this.
+/// A peer that stops reading ties up a batch. And a copy this small is still in the cache when the
+/// kernel reads it: with 1 MiB, Writes and Sends of 1 MiB were 5 to 7% slower.
 const MAX_COPY: usize = 256 << 10;
-const MAX_ALLOWANCES: usize = 16;
 const MAX_LOANS: usize = 64;
 /// The last FPDU may add a whole gather list, and each loan has bytes before it.
-const MAX_RANGES: usize = 2 * (MAX_LOANS + crate::limits::SGES as usize) + 1;
-
-static ALLOWANCES: AtomicUsize = AtomicUsize::new(0);
-
-/// The right to copy up to [`MAX_BYTES`]. It stays with the buffer that has grown by it.
-#[derive(Debug)]
-struct Allowance(());
-
-impl Allowance {
-    #[cold]
-    fn take() -> Option<Self> {
-        let one_more = |count| (count < MAX_ALLOWANCES).then_some(count + 1);
-        ALLOWANCES.try_update(Ordering::Relaxed, Ordering::Relaxed, one_more).ok().map(|_| Self(()))
-    }
-}
-
-impl Drop for Allowance {
-    fn drop(&mut self) {
-        ALLOWANCES.fetch_sub(1, Ordering::Relaxed);
-    }
-}
+const MAX_PINS: usize = MAX_LOANS + crate::limits::SGES as usize;
+const MAX_RANGES: usize = 2 * MAX_PINS + 1;
 
 #[derive(Debug)]
 struct Loan {
@@ -62,15 +35,12 @@ pub(super) struct Loans {
     queue: VecDeque<Loan>,
     /// How many bytes have been lent since it was empty.
     lent: usize,
-    allowance: Option<Allowance>,
 }
 
 impl Loans {
     #[inline]
     pub(super) fn has_room(&self, copied: usize) -> bool {
-        (copied < MAX_COPY || self.allowance.is_some())
-            && copied + self.lent < MAX_BYTES
-            && self.queue.len() < MAX_LOANS
+        copied < MAX_COPY && copied + self.lent < MAX_BYTES && self.queue.len() < MAX_LOANS
     }
 
     pub(super) fn count(&self) -> usize {
@@ -122,9 +92,6 @@ impl Batch {
 
     #[inline]
     pub(super) fn clear(&mut self) {
-        if self.bytes.len() >= MAX_COPY && self.loans.allowance.is_none() {
-            self.loans.allowance = Allowance::take();
-        }
         self.bytes.clear();
         self.loans.queue.clear();
         (self.sent, self.loans.lent) = (0, 0);
@@ -134,17 +101,21 @@ impl Batch {
     #[inline]
     pub(super) fn send(&mut self, socket: &Socket, tap: &Tap) -> io::Result<usize> {
         let len = match self.loans.queue.is_empty() {
-            _ if tap.is_on() => self.send_recorded(socket, tap)?,
+            // Lent memory may change, so the socket and the recording share one copy of it.
+            _ if tap.is_on() => self.send_copied(socket, tap)?,
             true => socket::send(socket, &self.bytes[self.sent..])?,
-            false => self.send_gathered(socket)?,
+            false => match self.send_gathered(socket) {
+                // A copy of our own then meets the fault, which the program may have a handler for.
+                Err(error) if socket::is_fault(&error) => self.send_copied(socket, tap)?,
+                sent => sent?,
+            },
         };
         self.advance(len);
         Ok(len)
     }
 
-    /// Lent memory may change, so the socket and the recording share one copy of it.
     #[cold]
-    fn send_recorded(&mut self, socket: &Socket, tap: &Tap) -> io::Result<usize> {
+    fn send_copied(&mut self, socket: &Socket, tap: &Tap) -> io::Result<usize> {
         if !self.loans.queue.is_empty() {
             let unsent = self.unsent().map_err(deregistered)?;
             self.clear();
@@ -153,8 +124,9 @@ impl Batch {
         tap.send(socket, &self.bytes[self.sent..])
     }
 
+    #[inline(never)]
     fn send_gathered(&self, socket: &Socket) -> io::Result<usize> {
-        let mut gather = Gather::<MAX_RANGES>::new();
+        let mut gather = Gather::<MAX_RANGES, MAX_PINS>::new();
         let mut from = self.sent;
         for Loan { at, piece } in &self.loans.queue {
             gather.push(&self.bytes[from..*at]);
@@ -196,25 +168,4 @@ impl Batch {
 
 fn deregistered(_: Revoked) -> io::Error {
     io::Error::other("memory was deregistered while it was being sent")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_few_batches_grow_large() {
-        let filled_once = |_| {
-            let mut batch = Batch { bytes: vec![0; MAX_COPY], ..Batch::default() };
-            assert!(!batch.loans.has_room(MAX_COPY));
-            batch.clear();
-            batch
-        };
-        // The second round finds what the first has given back.
-        for _ in 0..2 {
-            let batches: Vec<_> = (0..100).map(filled_once).collect();
-            assert_eq!(batches.iter().filter(|it| it.loans.has_room(MAX_COPY)).count(), 16);
-            assert!(!batches[0].loans.has_room(MAX_BYTES));
-        }
-    }
 }

@@ -13,27 +13,25 @@ use rustix::event::epoll::EventFlags;
 use super::{
     Shared,
     burst::{Burst, MAX_DELAY},
-    link::{Link, Origin},
+    link::Link,
     queues::{Posted, Queues, Solitude},
 };
 use crate::{
-    Addresses, Cause, Config, End, Port, PortOptions, Role, Stage, Wait,
+    Addresses, Cause, Config, End, Origin, Role, Stage, Wait,
     capture::Tap,
     engine::Next,
-    lingering::{Worth, linger},
+    lingering::{Promise, linger},
+    log,
     memory::keys,
-    socket::{self, Socket},
+    socket::Socket,
     vigil,
 };
 
-/// Starts to connect, and to record if `config` asks for it.
-pub(super) fn dial(
-    from: Option<Port>,
+/// How to replace the socket of a connection that is being set up.
+struct Redial {
+    from: Origin,
     peer: SocketAddr,
-    config: &Config,
-) -> io::Result<(Arc<Socket>, Addresses, Tap)> {
-    let (socket, addresses) = socket::dial(from, peer)?;
-    Ok((Arc::new(socket), addresses, Tap::new(config, addresses, Role::Initiator)?))
+    config: Box<Config>,
 }
 
 pub(super) struct Driver<T> {
@@ -42,8 +40,7 @@ pub(super) struct Driver<T> {
     pub(super) burst: Burst,
     link: Option<Link>,
     owner: Weak<Shared<T>>,
-    /// Kept during the handshake if the socket can be replaced.
-    redial_with: Option<Box<Config>>,
+    redial: Option<Box<Redial>>,
     /// The stage when the connection was last settled, and whether it had heard from its peer.
     settled: (Stage, bool),
 }
@@ -52,21 +49,42 @@ impl<T: Send + 'static> Driver<T> {
     pub(super) fn new(queues: Queues<T>, owner: Weak<Shared<T>>) -> Self {
         let connection = Connection::new(keys::unlisted());
         let (burst, settled) = (Burst::default(), (Stage::Idle, false));
-        Self { connection, queues, burst, link: None, owner, redial_with: None, settled }
+        Self { connection, queues, burst, link: None, owner, redial: None, settled }
+    }
+
+    /// Starts to connect, and to record if `config` asks for it.
+    pub(super) fn dial(&mut self, from: Origin, peer: SocketAddr, config: Box<Config>) {
+        let again = from.again();
+        let local = from.address().unwrap_or(SocketAddr::from(([0; 4], 0)));
+        self.queues.addresses = Some(Addresses { local, peer });
+        let dialed = from.dial(peer).and_then(|(socket, addresses)| {
+            Ok((Arc::new(socket), addresses, Tap::new(&config, addresses, Role::Initiator)?))
+        });
+        self.redial = Some(Box::new(Redial { from: again, peer, config: config.clone() }));
+        self.attach(dialed, &config);
     }
 
     /// Gives a connection that has just been started its socket.
     pub(super) fn attach(
         &mut self,
         socket: io::Result<(Arc<Socket>, Addresses, Tap)>,
-        origin: Origin,
         config: &Config,
     ) {
-        self.redial_with = (origin == Origin::Dialed).then(|| Box::new(config.clone()));
         let link = socket.and_then(|(socket, addresses, tap)| {
             self.queues.addresses = Some(addresses);
-            Link::new(socket, tap, config, &self.owner, &self.queues)
+            let Addresses { local, peer } = addresses;
+            if local.ip() != peer.ip() && !peer.ip().to_canonical().is_loopback() {
+                self.connection.peer_is_remote(Instant::now());
+            }
+            let mut link = Link::new(socket, tap, config, &self.owner, &self.queues)?;
+            let is_responder =
+                self.connection.agreement().is_some_and(|it| it.role == Role::Responder);
+            link.watch.set_awaited(is_responder)?;
+            Ok(link)
         });
+        if self.queues.shares_receives() {
+            self.connection.deliver_before_ending();
+        }
         match link {
             Ok(link) => self.link = Some(link),
             Err(error) => self.connection.fail(error.into()),
@@ -93,6 +111,10 @@ impl<T: Send + 'static> Driver<T> {
     }
 
     pub(super) fn background_turn(&mut self, ready: EventFlags) -> Next {
+        let has_ended = ready.intersects(EventFlags::RDHUP | EventFlags::HUP | EventFlags::ERR);
+        if has_ended && self.connection.awaits_receive() {
+            self.connection.peer_has_stopped();
+        }
         let was_awaited = self.queues.watcher.awaits_write();
         let answered = self.turn(ready, true);
         self.queues.watcher.served_in_background(was_awaited);
@@ -130,9 +152,12 @@ impl<T: Send + 'static> Driver<T> {
         let Some(link) = &mut self.link else { return };
         link.watch.expired();
         self.burst.expire(now);
-        // What has arrived in time counts, even if nobody has read it yet.
-        link.receive(&mut self.connection, &mut self.queues);
-        self.connection.handle_timeout(now);
+        link.check_liveness(now);
+        if self.connection.deadline(|| now).is_some_and(|deadline| deadline <= now) {
+            // What has arrived in time counts, even if nobody has read it yet.
+            link.receive(&mut self.connection, &mut self.queues);
+            self.connection.handle_timeout(now);
+        }
         self.send_and_settle();
     }
 
@@ -182,7 +207,7 @@ impl<T: Send + 'static> Driver<T> {
         if self.queues.overflowed {
             self.connection.fail(End::TerminateSent(Box::new(Cause::LOCAL_CATASTROPHE.into())));
         }
-        while let Some(action) = self.connection.poll_action() {
+        while let Some(action) = self.connection.poll_action(Instant::now) {
             self.carry_out(action);
         }
         let Some(link) = &mut self.link else { return };
@@ -192,7 +217,13 @@ impl<T: Send + 'static> Driver<T> {
             // An idle connection must not be woken for the timers of its handshake.
             link.watch.expired();
             self.burst.end();
-            self.redial_with.take_if(|_| stage != Stage::Connecting);
+            if stage != Stage::Connecting {
+                self.redial = None;
+                let _ = link.watch.set_awaited(false);
+            }
+        }
+        if let Some(deadline) = link.liveness.deadline() {
+            link.watch.wake_by(deadline);
         }
         if let Some(deadline) = self.connection.deadline(Instant::now) {
             link.watch.wake_by(deadline);
@@ -212,21 +243,16 @@ impl<T: Send + 'static> Driver<T> {
                 let _ = self.link.as_ref().map(|link| link.tap.half_close(&link.socket));
             }
             Action::Close => self.close(),
+            Action::Warn(warning) => log::warn(self.queues.peer(), warning),
         }
     }
 
     fn redial(&mut self) {
         self.link = None;
-        let (Some(config), Some(Addresses { local, peer })) =
-            (self.redial_with.take(), self.queues.addresses)
-        else {
-            return self.connection.fail(End::Interrupted(Wait::Reply));
-        };
-        let mut any_port: SocketAddr = local;
-        any_port.set_port(0);
-        let dialed = Port::bind(any_port, PortOptions::default())
-            .and_then(|port| dial(Some(port), peer, &config));
-        self.attach(dialed, Origin::Given, &config);
+        match self.redial.take() {
+            Some(redial) => self.dial(redial.from, redial.peer, redial.config),
+            None => self.connection.fail(End::Interrupted(Wait::Reply)),
+        }
     }
 
     fn close(&mut self) {
@@ -236,11 +262,14 @@ impl<T: Send + 'static> Driver<T> {
         // The link's watch outlives the start of the lingering, so an exit finds one or the other.
         if let Some(link) = &mut link {
             let _ = link.watch.set_interest(EventFlags::empty());
-            let worth = match self.connection.end() {
-                Some(End::Aborted) => Worth::Promised,
-                _ => Worth::Expendable,
-            };
-            linger(link.socket.clone(), link.tap.clone(), farewell, worth);
+            let end = self.connection.end();
+            let was_chosen = matches!(end, Some(End::Aborted | End::TimedOut(Wait::Disconnect)));
+            let promise = was_chosen.then(|| Promise {
+                peer: self.queues.peer(),
+                liveness: link.liveness.clone(),
+                renewal: self.queues.semantics.outlasts_linger.then_some(link.linger),
+            });
+            linger(link.socket.clone(), link.tap.clone(), farewell, promise);
         }
     }
 
@@ -252,11 +281,13 @@ impl<T: Send + 'static> Driver<T> {
         self.transmit();
         self.connection.fail(End::Aborted);
         self.settle();
+        self.connection.drop_held();
     }
 
     pub(super) fn reset(&mut self) {
         self.close_silently();
         self.connection = Connection::new(keys::unlisted());
+        self.queues.withdraw_completions();
         self.queues.reset();
     }
 }

@@ -12,11 +12,15 @@ use super::{
     queues::{Local, Posted, Queues, Solitude},
 };
 use crate::{
-    Access, Agreement, Atomic, Cause, End, Remote, Stag, Status,
+    Access, Agreement, Atomic, Cause, End, Remote, Stag, Status, log,
     memory::{Mapping, Pinned},
 };
 
 impl<T> Queues<T> {
+    pub(super) fn peer(&self) -> Option<std::net::SocketAddr> {
+        self.addresses.map(|addresses| addresses.peer)
+    }
+
     /// Advertised memory that the peer has the `right` to use. It is checked at each access,
     /// since a key can come to name other memory while a message is in progress.
     #[inline]
@@ -94,6 +98,9 @@ impl<T> rdmap::Host for Queues<T> {
             Target::Receive(start) => {
                 let placed = self.current.as_ref().ok_or(Revoked)?.list.scatter(start, bytes);
                 placed.inspect_err(|_| {
+                    let fault = "a message reached beyond the writable memory of its receive; check \
+                                 the receive's lkey, address and length";
+                    self.fault = Some(fault.into());
                     self.complete_receive(Status::LocalFailure, Delivery::default())
                 })
             }
@@ -124,7 +131,7 @@ impl<T> rdmap::Host for Queues<T> {
                     .then(|| mapping.revoke())
                     .ok_or(Revoked)
             }
-            Local::List(_) | Local::Inline(_) => Err(Revoked),
+            Local::List(_) | Local::Inline(_) | Local::Faulty(..) => Err(Revoked),
         }
     }
 
@@ -170,7 +177,7 @@ impl<T> iwarp_cm::Host for Queues<T> {
                     fpdu.buffer().extend_from_slice(&bytes[start as usize..][..len]);
                     Ok(())
                 }
-                Local::Bind(_) | Local::Invalidate(_) => Err(Revoked),
+                Local::Bind(_) | Local::Invalidate(_) | Local::Faulty(..) => Err(Revoked),
             },
         };
         filled.inspect_err(|_| self.loans.truncate(checkpoint))
@@ -200,8 +207,8 @@ impl<T> iwarp_cm::Host for Queues<T> {
         }
         self.flush_receives();
         if !self.silent {
-            if was_established && !end.is_orderly() {
-                tracing::info!(addresses = ?self.addresses, "{end}");
+            if !end.is_orderly() && !self.overflowed {
+                log::failure(self.peer(), end, was_established, self.fault.as_deref());
             }
             (self.observer)(Event::Ended { end, was_established });
         }

@@ -8,24 +8,14 @@ use super::queues::{Posted, Queues};
 use crate::{
     capture::Tap,
     os::vectored,
-    pool::pool,
+    pool::{STAGINGS, pool},
     socket::{self, Socket},
 };
 
-/// Large enough for several of the largest FPDUs, small enough to stay in the cache.
-const STAGING: usize = 256 << 10;
 /// Below this, a copy costs less than another system call.
 const MIN_DIRECT: usize = 8 << 10;
 /// What is read behind a direct placement: enough for its trailer and the next header.
 const LOOKAHEAD: usize = 256;
-
-struct Staging(Box<[u8]>);
-
-impl Default for Staging {
-    fn default() -> Self {
-        Self(vec![0; STAGING].into())
-    }
-}
 
 /// The beginning of a frame that cannot be used until more has arrived.
 #[derive(Debug, Default)]
@@ -40,7 +30,6 @@ impl Leftover {
     }
 }
 
-pool!(STAGINGS: Staging);
 pool!(LEFTOVERS: Leftover);
 
 /// What one read brought.
@@ -106,7 +95,8 @@ impl Input {
             let target = queues.pin_target(target, len).filter(|it| it.len() >= MIN_DIRECT)?;
             let read =
                 vectored::read_into_pinned(socket.as_fd(), &target, &mut staging[..LOOKAHEAD]);
-            Some((read, target.len()))
+            // A copy of our own then meets the fault, which the program may have a handler for.
+            (!read.as_ref().is_err_and(socket::is_fault)).then_some((read, target.len()))
         });
         match direct {
             Some((read, wanted)) => {

@@ -4,7 +4,7 @@ use std::{
     io, mem,
     net::Shutdown,
     sync::{Arc, Weak},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use arrayvec::ArrayVec;
@@ -21,6 +21,8 @@ use crate::{
     Config, Stage,
     capture::Tap,
     engine::{self, Watch},
+    exit,
+    liveness::Liveness,
     pool::pool,
     progress::{Lease, MemberId, PollSet},
     socket::{self, Socket},
@@ -33,18 +35,12 @@ const MIN_MSS: usize = 536;
 
 pool!(BATCHES: Batch);
 
-/// Where a socket came from.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Origin {
-    /// It can be replaced by dialing again.
-    Dialed,
-    Given,
-}
-
 pub(super) struct Link {
     pub(super) socket: Arc<Socket>,
     pub(super) tap: Tap,
     pub(super) watch: Watch,
+    pub(super) liveness: Liveness,
+    pub(super) linger: Duration,
     id: MemberId,
     poll_sets: ArrayVec<Arc<PollSet>, 2>,
     /// What the poll sets wait for.
@@ -70,8 +66,11 @@ impl Link {
         owner: &Weak<Shared<T>>,
         queues: &Queues<T>,
     ) -> io::Result<Self> {
-        socket::configure(&socket, config)?;
+        socket.set_tcp_nodelay(true)?;
+        exit::allow_for(config.timeouts.linger);
         let mut link = Self {
+            liveness: Liveness::new(&socket, config.timeouts.dead_peer)?,
+            linger: config.timeouts.linger,
             watch: Watch::new(owner.clone(), Some(socket.clone()))?,
             socket,
             tap,
@@ -118,6 +117,8 @@ impl Link {
             let error = match self.input.read(&self.socket, &self.tap, connection, queues) {
                 Ok(read) if read.len > 0 => {
                     total += read.len;
+                    // The look that follows also clears the timer of a frame that has been finished.
+                    self.liveness.saw_traffic();
                     if read.was_full {
                         continue;
                     }
@@ -149,14 +150,13 @@ impl Link {
             match if batch.is_empty() { Ok(0) } else { batch.send(&self.socket, &self.tap) } {
                 Ok(len) => {
                     total += len;
+                    self.liveness.saw_traffic();
                     self.emss_is_stale |= len >= self.emss;
                     connection.written(len, queues);
                 }
                 Err(error) if socket::would_block(&error) => {}
                 Err(error) => {
-                    // Whatever the error, this makes the input end, behind what has arrived.
-                    let _ = self.socket.shutdown(Shutdown::Both);
-                    (self.write_error, self.broken) = (Some(error), true);
+                    self.break_off(error);
                     batch.clear();
                 }
             }
@@ -166,6 +166,21 @@ impl Link {
             }
             batch.clear();
             BATCHES.give_back(batch);
+        }
+    }
+
+    /// Makes the input end with `error`, behind what has arrived.
+    fn break_off(&mut self, error: io::Error) {
+        let _ = self.socket.shutdown(Shutdown::Both);
+        (self.write_error, self.broken, self.batch) = (Some(error), true, None);
+    }
+
+    pub(super) fn check_liveness(&mut self, now: Instant) {
+        if self.liveness.deadline().is_some_and(|deadline| deadline <= now)
+            && let Err(error) = self.liveness.check(&self.socket, now)
+            && !self.broken
+        {
+            self.break_off(error);
         }
     }
 
@@ -220,7 +235,10 @@ impl Link {
         // Posts that are held back are for a poller to send, or else for their deadline.
         let unheld =
             if is_holding && !self.is_blocked() { interest - EventFlags::OUT } else { interest };
-        self.watch.set_interest(if self.parked { EventFlags::empty() } else { unheld })
+        let mut watched = if self.parked { EventFlags::empty() } else { unheld };
+        // A connection that does not read still has to learn that its peer has gone.
+        watched.set(EventFlags::RDHUP, connection.expects_input() && !connection.wants_input());
+        self.watch.set_interest(watched)
     }
 }
 

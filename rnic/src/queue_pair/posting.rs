@@ -21,6 +21,7 @@ pub struct Posting<'a, T: Send + 'static> {
 impl<'a, T: Send + 'static> Posting<'a, T> {
     #[inline]
     pub(super) fn new(driver: MutexGuard<'a, Driver<T>>) -> Self {
+        driver.queues.begin_posting();
         Self { driver, sent: false, received: false, is_tentative: false }
     }
 
@@ -68,8 +69,12 @@ impl<'a, T: Send + 'static> Posting<'a, T> {
     pub fn receive(&mut self, sges: &[Sge], tag: T) -> Result<(), Refused<T>> {
         let Driver { connection, queues, .. } = &mut *self.driver;
         queues.post_receive(sges, tag)?;
-        if connection.stage() == Stage::Closed && !matches!(queues.solitude, Solitude::Begun(_)) {
-            queues.flush_receives();
+        if connection.stage() == Stage::Closed {
+            // Messages may have outlived the connection.
+            self.driver.deliver_held();
+            if !matches!(self.driver.queues.solitude, Solitude::Begun(_)) {
+                self.driver.queues.flush_receives();
+            }
         }
         self.received = true;
         Ok(())

@@ -7,7 +7,7 @@ use iwarp_rdmap::{Delivery, Outcome, Request};
 use super::{Capacity, Event, QueuePairOptions, batch::Loans, watcher::Watcher};
 use crate::{
     Access, Action, Addresses, Atomic, Completion, Domain, End, Error, Kind, Operation, Outlet,
-    Payload, Refused, Sge, SharedReceiveQueue, Stag, Status, Work, limits,
+    Payload, Refused, Semantics, Sge, SharedReceiveQueue, Stag, Status, Work, limits,
     memory::{List, PendingBind, Piece, Spares, StreamId, keys},
     progress::MemberId,
     receive_queue::{Place, Receive, ReceiveQueue, Waiter},
@@ -28,6 +28,8 @@ pub(super) enum Local {
     Inline(Vec<u8>),
     Bind(Box<PendingBind>),
     Invalidate(Stag),
+    /// It names memory that it may not use, and fails in its turn.
+    Faulty(Kind, Box<Error>),
 }
 
 /// What a queue pair makes of losing its peer.
@@ -42,6 +44,9 @@ pub(super) enum Solitude {
 }
 
 pub(super) struct Queues<T> {
+    pub(super) semantics: Semantics,
+    /// What was wrong with the request or receive that has failed on this side.
+    pub(super) fault: Option<Box<str>>,
     pub(super) solitude: Solitude,
     pub(super) remote_rights: Access,
     pub(super) confirms_writes: bool,
@@ -84,10 +89,12 @@ impl<T> Queues<T> {
         Error::check_limit("the number of gather entries", send_sges.into(), limits::SGES)?;
         Error::check_limit("the length of inline data", inline.into(), limits::INLINE)?;
         let own_receives = match options.shared_receives {
-            Some(_) => ReceiveQueue::new(0, 0)?,
-            None => ReceiveQueue::new(receives, receive_sges)?,
+            Some(_) => ReceiveQueue::new(0, 0, options.semantics)?,
+            None => ReceiveQueue::new(receives, receive_sges, options.semantics)?,
         };
         Ok(Self {
+            semantics: options.semantics,
+            fault: None,
             solitude: Solitude::Reported,
             remote_rights: Access::all(),
             confirms_writes: false,
@@ -123,6 +130,27 @@ impl<T> Queues<T> {
         self.sends.forget();
         self.receives.forget();
         (self.addresses, self.silent, self.overflowed) = (None, false, false);
+        self.fault = None;
+    }
+
+    pub(super) fn shares_receives(&self) -> bool {
+        self.shared_receives.is_some()
+    }
+
+    /// Notes that the program posts, and may arm its queues only afterwards.
+    #[inline]
+    pub(super) fn begin_posting(&self) {
+        if self.semantics.arms_retroactively {
+            self.sends.queue.count_from_now();
+            self.receives.queue.count_from_now();
+        }
+    }
+
+    pub(super) fn withdraw_completions(&mut self) {
+        if self.semantics.withdraws_completions {
+            self.sends.withdraw();
+            self.receives.withdraw();
+        }
     }
 
     #[inline]
@@ -147,6 +175,15 @@ impl<T> Queues<T> {
                     other => other,
                 };
                 Ok(Request { operation, len, fence, tag: Posted { tag, signaled, local } })
+            }
+            // The fence lets the requests before it finish.
+            Err(error) if self.semantics.defers_key_errors && error.is_key_error() => {
+                let kind = match action {
+                    Action::Transfer(operation, _) => kind_of(operation),
+                    _ => Kind::Bind,
+                };
+                let tag = Posted { tag, signaled, local: Local::Faulty(kind, Box::new(error)) };
+                Ok(Request { operation: Operation::Local, len: 0, fence: true, tag })
             }
             Err(error) => Err(Refused { error, tag }),
         }
@@ -217,19 +254,27 @@ impl<T> Queues<T> {
     #[inline]
     pub(super) fn complete_send(&mut self, request: Request<Posted<T>>, outcome: Outcome) {
         let Posted { tag, signaled, local } = request.tag;
-        let kind = match (request.operation, &local) {
-            (Operation::Send { .. }, _) => Kind::Send,
-            (Operation::Read(_), _) => Kind::Read,
-            (Operation::Atomic(_, Atomic::FetchAdd { .. }), _) => Kind::FetchAdd,
-            (Operation::Atomic(..), _) => Kind::CompareSwap,
-            (_, Local::Bind(_)) => Kind::Bind,
-            (_, Local::Invalidate(_)) => Kind::Invalidate,
-            _ => Kind::Write,
+        let kind = match &local {
+            Local::List(_) | Local::Inline(_) => kind_of(request.operation),
+            Local::Bind(_) => Kind::Bind,
+            Local::Invalidate(_) => Kind::Invalidate,
+            Local::Faulty(kind, _) => *kind,
         };
+        if outcome == Outcome::LocalFailure {
+            self.fault = Some(match &local {
+                Local::Faulty(_, error) => format!("{error}; check its lkey, address and length").into(),
+                Local::Bind(_) | Local::Invalidate(_) => "its key is not in a state for that".into(),
+                _ if request.operation.has_response() => {
+                    "its memory was deregistered, or the connection allows no Reads; connect with an \
+                     initiator depth above 0".into()
+                }
+                _ => "its memory was deregistered; wait for its completion first".into(),
+            });
+        }
         match local {
             Local::List(list) => self.spare_lists.extend(list.into_spare()),
             Local::Inline(bytes) => self.spare_bytes.push(bytes),
-            Local::Bind(_) | Local::Invalidate(_) => {}
+            Local::Bind(_) | Local::Invalidate(_) | Local::Faulty(..) => {}
         }
         let status = match outcome {
             Outcome::Done if !signaled => return,
@@ -319,5 +364,16 @@ impl<T> Queues<T> {
         if is_receive && self.shared_receives.is_some() {
             outlet.forget();
         }
+    }
+}
+
+#[inline]
+fn kind_of(operation: Operation) -> Kind {
+    match operation {
+        Operation::Send { .. } => Kind::Send,
+        Operation::Read(_) => Kind::Read,
+        Operation::Atomic(_, Atomic::FetchAdd { .. }) => Kind::FetchAdd,
+        Operation::Atomic(..) => Kind::CompareSwap,
+        _ => Kind::Write,
     }
 }

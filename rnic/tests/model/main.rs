@@ -12,6 +12,7 @@ mod real {
     pub(crate) mod completion;
     pub(crate) mod completion_queue;
     pub(crate) mod error;
+    pub(crate) mod fifo;
     pub(crate) mod progress;
 }
 
@@ -20,7 +21,7 @@ mod sleepers;
 
 use std::{convert::Infallible, sync::Arc};
 
-use iwarp_rnic::{Cause, Stag, limits};
+use iwarp_rnic::{Cause, Stag, limits, log};
 use loom::thread;
 
 use self::{
@@ -29,7 +30,7 @@ use self::{
         completion::{Completion, Kind, Status},
         completion_queue::{CompletionQueue, Outlet, Wake},
         error::Error,
-        progress,
+        fifo, progress,
     },
     sleepers::Sleepers,
     stand_ins::{engine, os, socket, sync},

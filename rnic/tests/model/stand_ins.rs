@@ -130,7 +130,7 @@ pub(crate) mod socket {
 }
 
 pub(crate) mod os {
-    pub(crate) mod process {
+    pub(crate) mod descriptor {
         pub(crate) type Private<F> = F;
     }
 }

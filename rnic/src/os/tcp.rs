@@ -1,0 +1,60 @@
+//! What the kernel knows of a TCP connection.
+
+use std::{
+    ffi::c_int,
+    io, mem,
+    os::fd::{AsRawFd, BorrowedFd},
+    time::Duration,
+};
+
+/// Since Linux 6.15.
+const TCP_RTO_MAX_MS: c_int = 44;
+
+/// The bytes that the peer's TCP has not acknowledged, sent or not. A FIN counts as one.
+pub(crate) fn unacknowledged(socket: BorrowedFd<'_>) -> io::Result<usize> {
+    let mut count: c_int = 0;
+    // SAFETY: the call writes one `int`.
+    check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut count) })?;
+    Ok(count.try_into().unwrap_or(0))
+}
+
+/// How the peer's TCP has been answering.
+pub(crate) struct Silence {
+    pub(crate) duration: Duration,
+    /// The retransmissions or window probes since its last answer.
+    pub(crate) probes: u8,
+}
+
+pub(crate) fn silence(socket: BorrowedFd<'_>) -> io::Result<Silence> {
+    let mut len = size_of::<libc::tcp_info>() as libc::socklen_t;
+    // SAFETY: zeros are a valid `tcp_info`, of which the call writes at most `len` bytes.
+    let info = unsafe {
+        let mut info: libc::tcp_info = mem::zeroed();
+        let value = (&raw mut info).cast();
+        check(libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_TCP,
+            libc::TCP_INFO,
+            value,
+            &mut len,
+        ))?;
+        info
+    };
+    let millis = info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv);
+    let probes = info.tcpi_probes.max(info.tcpi_retransmits);
+    Ok(Silence { duration: Duration::from_millis(millis.into()), probes })
+}
+
+/// Limits the time between retransmissions and between window probes, to 1 to 120 s.
+pub(crate) fn limit_backoff(socket: BorrowedFd<'_>, longest: Duration) -> io::Result<()> {
+    let millis = longest.as_millis().clamp(1000, 120_000) as c_int;
+    let (value, len) = ((&raw const millis).cast(), size_of::<c_int>() as libc::socklen_t);
+    // SAFETY: the call reads one `int`.
+    check(unsafe {
+        libc::setsockopt(socket.as_raw_fd(), libc::SOL_TCP, TCP_RTO_MAX_MS, value, len)
+    })
+}
+
+fn check(result: c_int) -> io::Result<()> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
