@@ -1,13 +1,13 @@
 //! The three ways in which a C call reports failure. None lets a panic through.
 
 use std::{
-    ffi::c_int,
+    ffi::{c_int, c_void},
     io,
     panic::{self, AssertUnwindSafe},
     ptr, slice,
 };
 
-use iwarp_rnic as rnic;
+use iwarp_rnic::{self as rnic, log};
 
 /// Why a call failed, as C knows it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,6 +33,7 @@ impl From<&io::Error> for Errno {
 
 impl From<io::Error> for Errno {
     fn from(error: io::Error) -> Self {
+        log::warn_if_limit(&error);
         Self::from(&error)
     }
 }
@@ -41,7 +42,14 @@ impl From<rnic::Error> for Errno {
     #[cold]
     fn from(error: rnic::Error) -> Self {
         match error {
-            rnic::Error::QueueFull => Self(libc::ENOMEM),
+            rnic::Error::QueueFull => {
+                log::warn(None, error);
+                Self(libc::ENOMEM)
+            }
+            rnic::Error::Limit { .. } => {
+                log::warn(None, format_args!("{error}; ask for less"));
+                INVALID
+            }
             rnic::Error::Io(error) => error.into(),
             other => invalid(other),
         }
@@ -64,7 +72,7 @@ pub(crate) fn invalid(why: impl std::fmt::Display) -> Errno {
 #[cold]
 pub(crate) fn unsupported(what: &str) -> Errno {
     crate::process::start_log();
-    tracing::warn!("iwarp does not support {what}");
+    log::warn(None, format_args!("iwarp does not support {what}"));
     Errno(libc::EOPNOTSUPP)
 }
 
@@ -154,6 +162,15 @@ pub(crate) unsafe fn array<'a, T>(first: *const T, len: impl TryInto<usize>) -> 
         // SAFETY: the caller's promise is the one needed.
         len => Ok(unsafe { slice::from_raw_parts(first, len) }),
     }
+}
+
+/// The bytes of private data. As in rdma-core, a null pointer means none, whatever the length.
+///
+/// # Safety
+/// `first` is null, or valid for reading `len` bytes during the call.
+pub(crate) unsafe fn private_data<'a>(first: *const c_void, len: u8) -> &'a [u8] {
+    // SAFETY: the caller vouches for the bytes.
+    unsafe { array(first.cast(), len) }.unwrap_or_default()
 }
 
 /// A list of one pointer and a null, as device lists are.

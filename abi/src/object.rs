@@ -4,12 +4,11 @@ use std::{
     cell::{Cell, UnsafeCell},
     mem::{self, ManuallyDrop},
     ops::Deref,
-    process,
     sync::{Arc, Condvar, PoisonError},
     time::Duration,
 };
 
-use iwarp_rnic::sync::Mutex;
+use iwarp_rnic::{Generation, log, sync::Mutex};
 
 use crate::call::{BUSY, INVALID, Result};
 
@@ -18,7 +17,7 @@ use crate::call::{BUSY, INVALID, Result};
 pub(crate) struct Object<C, S> {
     public: UnsafeCell<C>,
     state: S,
-    creator: u32,
+    creator: Generation,
 }
 
 // SAFETY: the public struct is plain data, which we reach only a field at a time. The calls that
@@ -29,7 +28,7 @@ unsafe impl<C, S: Sync> Sync for Object<C, S> {}
 
 impl<C, S> Object<C, S> {
     pub(crate) fn new(public: C, state: S) -> Arc<Self> {
-        Arc::new(Self { public: UnsafeCell::new(public), state, creator: process::id() })
+        Arc::new(Self { public: UnsafeCell::new(public), state, creator: Generation::current() })
     }
 
     /// Gives the program its reference.
@@ -86,7 +85,7 @@ impl<C, S> Object<C, S> {
     ) -> Result<()> {
         // SAFETY: the caller's promise is the one needed.
         let loan = unsafe { Self::get(public) }?;
-        if loan.creator == process::id() && close(&loan)? {
+        if loan.creator.is_current() && close(&loan)? {
             drop(ManuallyDrop::into_inner(loan.0));
         }
         Ok(())
@@ -144,36 +143,57 @@ impl<T> Deref for Loan<T> {
 /// Counts an object's events that the program has taken and not yet acknowledged.
 #[derive(Default)]
 pub(crate) struct Unacknowledged {
-    count: Mutex<u64>,
+    state: Mutex<Taken>,
     settled: Condvar,
 }
 
+#[derive(Default)]
+struct Taken {
+    count: u64,
+    /// The thread that took the last.
+    by: libc::pthread_t,
+}
+
+fn this_thread() -> libc::pthread_t {
+    // SAFETY: it takes nothing, and cannot fail.
+    unsafe { libc::pthread_self() }
+}
+
 impl Unacknowledged {
-    /// rdma-core waits for ever.
     const PATIENCE: Duration = Duration::from_secs(2);
 
     pub(crate) fn add(&self) {
-        *self.count.lock() += 1;
+        let mut taken = self.state.lock();
+        (taken.count, taken.by) = (taken.count + 1, this_thread());
     }
 
     /// Some programs acknowledge more than they took.
     pub(crate) fn acknowledge(&self, events: u64) {
-        let mut count = self.count.lock();
-        let left = count.saturating_sub(events);
-        if mem::replace(&mut *count, left) > 0 && left == 0 {
+        let mut taken = self.state.lock();
+        let left = taken.count.saturating_sub(events);
+        if mem::replace(&mut taken.count, left) > 0 && left == 0 {
             self.settled.notify_all();
         }
     }
 
     /// Waits for threads that are still handling an event, and returns whether none is. If one
     /// may be, the object must stay in memory.
+    ///
+    /// rdma-core waits for ever. So does this, unless the caller would be waiting for itself.
     pub(crate) fn settle(&self) -> bool {
-        let count = self.count.lock();
-        let waited = self.settled.wait_timeout_while(count, Self::PATIENCE, |count| *count > 0);
-        let is_settled = *waited.unwrap_or_else(PoisonError::into_inner).0 == 0;
-        if !is_settled {
-            tracing::warn!("an object was destroyed with events that were never acknowledged");
+        let is_unsettled = |taken: &mut Taken| taken.count > 0;
+        let waited =
+            self.settled.wait_timeout_while(self.state.lock(), Self::PATIENCE, is_unsettled);
+        let (taken, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        if taken.count == 0 {
+            return true;
         }
-        is_settled
+        if taken.by == this_thread() {
+            log::warn(None, "an object was destroyed with events that were never acknowledged");
+            return false;
+        }
+        log::warn(None, "destroying an object waits for another thread to acknowledge its events");
+        drop(self.settled.wait_while(taken, is_unsettled));
+        true
     }
 }

@@ -4,6 +4,7 @@
 //! what the page says, and no object is destroyed while another call uses it.
 
 mod async_event;
+mod buffer;
 mod completion;
 mod context;
 mod cq;
@@ -21,6 +22,6 @@ mod section;
 mod srq;
 
 pub(crate) use self::{
-    async_event::*, context::*, cq::*, memory::*, modify::*, numbers::Manager, qp::*,
+    async_event::*, buffer::*, context::*, cq::*, memory::*, modify::*, numbers::Manager, qp::*,
     qp_ex::ibv_qp_to_qp_ex, query::*, srq::*,
 };

@@ -34,7 +34,9 @@ pub fn note(line: impl Display) {
 pub fn start_log() -> Result<()> {
     use tracing_subscriber::prelude::*;
     let filter = env::var("IWARP_LOG").ok().filter(|filter| !filter.is_empty());
-    let targets: Targets = filter.as_deref().unwrap_or("warn").parse().map_err(|error| {
+    // Each command reports its own failed connections.
+    let quiet = format!("warn,{}=off", iwarp_rnic::log::FAILURES);
+    let targets: Targets = filter.unwrap_or(quiet).parse().map_err(|error| {
         Usage(format!("invalid value for IWARP_LOG: {error}; try debug or iwarp_cm=trace"))
     })?;
     let lines = tracing_subscriber::fmt::layer().with_ansi(false).with_writer(io::stderr);

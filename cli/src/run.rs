@@ -2,6 +2,7 @@
 
 mod folder;
 mod program;
+mod sigpipe;
 
 use std::{
     env,
@@ -67,7 +68,7 @@ pub fn run(options: &Options) -> Result<()> {
         output::note(format_args!("iwarp: {} {obstacle}", name.display()));
     }
     // The program takes over this process, and with it the signals and the exit status.
-    let error = Command::new(name).args(arguments).envs(variables).exec();
+    let error = sigpipe::pass_on(Command::new(name).args(arguments).envs(variables)).exec();
     output::note(format_args!("iwarp: cannot run {}: {error}", name.display()));
     process::exit(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
 }
@@ -81,10 +82,13 @@ fn loader_variables(folder: &Path) -> Vec<(String, OsString)> {
         let others = inherited(name, b":").filter(|item| item != ours);
         list(name, [ours.to_owned()].into_iter().chain(others))
     };
+    let mut suppressions = OsString::from("suppressions=");
+    suppressions.push(folder.join(folder::TSAN_SUPPRESSIONS.0));
     vec![
         first("LD_LIBRARY_PATH", folder.as_os_str()),
         list("LD_PRELOAD", preload),
         first("ASAN_OPTIONS", ALLOW_PRELOAD.as_ref()),
+        first("TSAN_OPTIONS", &suppressions),
     ]
 }
 

@@ -1,8 +1,13 @@
 //! Binding identifiers, and finding the way to a peer.
 
-use std::{ffi::c_int, mem, net::SocketAddr, sync::Arc};
+use std::{
+    ffi::{c_char, c_int},
+    io, mem,
+    net::SocketAddr,
+    sync::Arc,
+};
 
-use iwarp_rnic::{Port, source_for};
+use iwarp_rnic::{Origin, Port, log, source_for};
 use iwarp_sys::*;
 use libc::{sockaddr, sockaddr_storage};
 
@@ -11,10 +16,13 @@ use super::{
     sockaddr::{from_c, to_c},
 };
 use crate::{
-    call::{Errno, INVALID, Result, minus_one},
+    addrinfo::{Answer, is_placeholder},
+    call::{BUSY, Errno, INVALID, Result, minus_one},
     object::public,
     verbs::{PKEY, gid_of},
 };
+
+const RDMA_CM_EVENT_ADDRINFO_RESOLVED: u32 = 16;
 
 impl Id {
     pub(super) fn set_addresses(&self, local: SocketAddr, peer: Option<SocketAddr>) {
@@ -27,14 +35,11 @@ impl Id {
         }
     }
 
-    pub(super) fn bind(&self, address: SocketAddr) -> Result<()> {
+    pub(super) fn bind(&self, address: SocketAddr, finds_device: bool) -> Result<()> {
         let mut inner = self.inner();
         let Stage::Idle = inner.stage else { return Err(INVALID) };
         let port = Port::bind(address, inner.port_options)?;
-        // Linux gives a loopback address no device. libfabric counts on that when it binds to
-        // localhost:0, and would otherwise tell its peers that address.
-        let is_probe = address.ip().is_loopback() && address.port() == 0;
-        if !address.ip().is_unspecified() && !is_probe {
+        if finds_device && !address.ip().is_unspecified() {
             self.bind_to_device()?;
         }
         self.set_addresses(port.address(), None);
@@ -47,42 +52,55 @@ impl Id {
         source: Option<SocketAddr>,
         mut peer: SocketAddr,
     ) -> Result<()> {
-        let bound = match &self.inner().stage {
-            Stage::Idle => None,
+        let is_idle = matches!(self.inner().stage, Stage::Idle);
+        if let Some(source) =
+            source.filter(|it| is_idle && it.is_ipv4() == peer.is_ipv4() && it.port() != 0)
+        {
+            self.bind(source, true)?;
+        }
+        let source = match &self.inner().stage {
+            Stage::Idle => source,
             Stage::Bound(port) => Some(port.address()),
             _ => return Err(INVALID),
         };
-        if bound.or(source).is_some_and(|source| source.is_ipv4() != peer.is_ipv4()) {
+        if source.is_some_and(|source| source.is_ipv4() != peer.is_ipv4()) {
             return Err(INVALID);
         }
-        let routed = match source_for(peer) {
+        public!(self.route.addr.dst_storage).set(to_c(peer));
+        let mut local = match source_for(peer, source) {
             Ok(routed) => routed,
-            Err(error) => {
-                let status = -Errno::from(error).0;
-                let details = Details { status, ..Details::of(RDMA_CM_EVENT_ADDR_ERROR) };
-                self.inner().notify(self, details, None);
-                return self.complete();
+            Err(error) if source.is_some() && error.kind() == io::ErrorKind::AddrNotAvailable => {
+                return Err(error.into());
             }
+            Err(error) => return self.report_no_route(peer, error),
         };
         if peer.ip().is_unspecified() {
-            peer.set_ip(routed.ip());
-        }
-        if bound.is_none() {
-            self.bind(source.unwrap_or(routed))?;
+            peer.set_ip(local.ip());
         }
         self.bind_to_device()?;
         let mut inner = self.inner();
-        let Stage::Bound(port) = mem::replace(&mut inner.stage, Stage::Ended) else {
-            return Err(INVALID);
+        let origin = match mem::replace(&mut inner.stage, Stage::Ended) {
+            Stage::Bound(port) => Origin::Bound(port),
+            _ => Origin::spare(local, inner.port_options),
         };
-        let mut local = port.address();
-        if local.ip().is_unspecified() {
-            local.set_ip(routed.ip());
-        }
+        local.set_port(origin.address().map_or(0, |address| address.port()));
         self.set_addresses(local, Some(peer));
-        inner.stage = Stage::AddressResolved(port, peer);
+        inner.stage = Stage::AddressResolved(origin, peer);
         inner.notify(self, Details::of(RDMA_CM_EVENT_ADDR_RESOLVED), None);
         drop(inner);
+        self.complete()
+    }
+
+    fn report_no_route(self: &Arc<Self>, peer: SocketAddr, error: io::Error) -> Result<()> {
+        if matches!(
+            error.kind(),
+            io::ErrorKind::NetworkUnreachable | io::ErrorKind::HostUnreachable
+        ) {
+            log::warn(Some(peer), format_args!("{error}; check the address and the routes"));
+        }
+        let details =
+            Details { status: -Errno::from(error).0, ..Details::of(RDMA_CM_EVENT_ADDR_ERROR) };
+        self.inner().notify(self, details, None);
         self.complete()
     }
 
@@ -104,7 +122,9 @@ impl Id {
 
 pub(crate) unsafe extern "C" fn rdma_bind_addr(id: *mut rdma_cm_id, local: *mut sockaddr) -> c_int {
     // SAFETY: see the module `verbs`.
-    minus_one(|| unsafe { Id::get(id)?.bind(from_c(local)?.ok_or(INVALID)?) })
+    minus_one(|| unsafe {
+        Id::get(id)?.bind(from_c(local)?.ok_or(INVALID)?, !is_placeholder(local))
+    })
 }
 
 pub(crate) unsafe extern "C" fn rdma_resolve_addr(
@@ -125,6 +145,38 @@ pub(crate) unsafe extern "C" fn rdma_resolve_route(
 ) -> c_int {
     // SAFETY: see the module `verbs`.
     minus_one(|| unsafe { Id::get(id) }?.resolve_route())
+}
+
+pub(crate) unsafe extern "C" fn rdma_resolve_addrinfo(
+    id: *mut rdma_cm_id,
+    node: *const c_char,
+    service: *const c_char,
+    hints: *const rdma_addrinfo,
+) -> c_int {
+    minus_one(|| {
+        // SAFETY: the program vouches for its arguments.
+        let (id, found) = unsafe { (Id::get(id)?, Answer::find(node, service, hints)?) };
+        let mut inner = id.inner();
+        if inner.resolved.is_some() {
+            return Err(BUSY);
+        }
+        inner.resolved = Some(found.map_err(Errno)?);
+        inner.notify(&id, Details::of(RDMA_CM_EVENT_ADDRINFO_RESOLVED), None);
+        drop(inner);
+        id.complete()
+    })
+}
+
+pub(crate) unsafe extern "C" fn rdma_query_addrinfo(
+    id: *mut rdma_cm_id,
+    out: *mut *mut rdma_addrinfo,
+) -> c_int {
+    // SAFETY: the program vouches for its arguments.
+    minus_one(|| unsafe {
+        let id = if out.is_null() { Err(INVALID) } else { Id::get(id) }?;
+        let resolved = id.inner().resolved.take();
+        resolved.ok_or(Errno(libc::ENOENT))?.hand_over(out)
+    })
 }
 
 /// In network byte order, or 0 if there is none.

@@ -1,46 +1,30 @@
 //! Event channels, and the events that programs take from them.
 
-use std::{
-    collections::HashMap,
-    ffi::c_int,
-    os::fd::AsRawFd,
-    ptr,
-    sync::{
-        Arc, Weak,
-        atomic::{AtomicUsize, Ordering},
-    },
-};
+use std::{ffi::c_int, os::fd::AsRawFd, ptr, sync::Arc};
 
-use iwarp_rnic::{Addresses, EventQueue, Incoming, ReadDepths, sync::Mutex};
+use iwarp_rnic::{Addresses, EventQueue, Incoming, ReadDepths};
 use iwarp_sys::*;
-use rustix::net::RecvFlags;
 
 use super::{Id, Inner, Stage};
 use crate::{
     call::{Errno, INVALID, Result, guard, minus_one, output, pointer},
     object::{Object, public},
-    process::{self, PerProcess},
-    wait::{self, Attempt},
+    process,
+    wait::{self, Attempt, Directory, Listing},
 };
+
+const RDMA_CM_EVENT_USER: u32 = 18;
+/// The kernel's buffer for private data. Programs read beyond the length, and find zeros.
+const PRIVATE_DATA_ROOM: usize = 256;
 
 pub(crate) type Channel = Object<rdma_event_channel, ChannelState>;
 
 pub(crate) struct ChannelState {
     pub(super) notices: EventQueue<Notice>,
-    /// Its key in [`CHANNELS`].
-    address: AtomicUsize,
+    listing: Listing<Channel>,
 }
 
-/// This process's channels by address, with an empty entry for a destroyed one. An event thread's
-/// next call may come just after another thread has destroyed its channel, as in rping, and must
-/// not touch that memory.
-static CHANNELS: PerProcess<Mutex<HashMap<usize, Weak<Channel>>>> = PerProcess::new();
-
-impl Drop for ChannelState {
-    fn drop(&mut self) {
-        CHANNELS.get().lock().insert(self.address.load(Ordering::Relaxed), Weak::new());
-    }
-}
+static CHANNELS: Directory<Channel> = Directory::new();
 
 /// An event that the program has not taken yet.
 pub(super) struct Notice {
@@ -59,6 +43,8 @@ pub(super) struct Details {
     /// What this side should accept and issue.
     pub(super) depths: Option<ReadDepths>,
     pub(super) addresses: Option<Addresses>,
+    /// What the program has put in an event of its own.
+    pub(super) argument: u64,
 }
 
 impl Details {
@@ -79,10 +65,6 @@ struct EventState {
 }
 
 impl Notice {
-    pub(super) fn concerns(&self, id: &Arc<Id>) -> bool {
-        Arc::ptr_eq(&self.id, id)
-    }
-
     /// Makes the program's event, unless the identifier has been destroyed.
     fn deliver(self) -> Result<Option<*mut rdma_cm_event>> {
         let Self { id: owner, details, incoming } = self;
@@ -95,6 +77,7 @@ impl Notice {
             Some(incoming) => {
                 let channel = (!inner.is_synchronous).then(|| inner.channel.clone());
                 let child = Id::create(channel, public!(owner.context).get())?;
+                public!(child.ps).set(public!(owner.ps).get());
                 child.bind_to_device()?;
                 child.inner().stage = Stage::Requested(incoming);
                 child.clone().publish();
@@ -106,13 +89,21 @@ impl Notice {
         if let Some(Addresses { local, peer }) = details.addresses {
             id.set_addresses(local, Some(peer));
         }
-        let Details { kind: event, status, private_data: data, depths, .. } = details;
+        let Details { kind: event, status, private_data: mut data, depths, argument, .. } = details;
+        let len = data.len();
+        if len > 0 {
+            data.resize(PRIVATE_DATA_ROOM.max(len), 0);
+        }
         let byte = |count: usize| u8::try_from(count).unwrap_or(u8::MAX);
         let mut public =
             rdma_cm_event { id: id.as_ptr(), listen_id, event, status, ..Default::default() };
         public.param.conn = rdma_conn_param {
-            private_data: if data.is_empty() { ptr::null() } else { data.as_ptr().cast() },
-            private_data_len: byte(data.len()),
+            // The union's member `arg` lies here.
+            private_data: match len {
+                0 => ptr::without_provenance(argument as usize),
+                _ => data.as_ptr().cast(),
+            },
+            private_data_len: byte(len),
             responder_resources: depths.map_or(0, |depths| byte(depths.ird.into())),
             initiator_depth: depths.map_or(0, |depths| byte(depths.ord.into())),
             ..Default::default()
@@ -126,11 +117,9 @@ impl Channel {
         process::start_log();
         let notices = EventQueue::default();
         let fd = notices.descriptor()?.as_raw_fd();
-        let state = ChannelState { notices, address: AtomicUsize::new(0) };
+        let state = ChannelState { notices, listing: Listing::new() };
         let channel = Self::new(rdma_event_channel { fd }, state);
-        let address = channel.as_ptr().addr();
-        channel.address.store(address, Ordering::Relaxed);
-        CHANNELS.get().lock().insert(address, Arc::downgrade(&channel));
+        channel.listing.enter(&CHANNELS, channel.as_ptr(), &channel);
         Ok(channel)
     }
 
@@ -152,7 +141,9 @@ impl Inner {
     /// Queues an event of `id`, whose state this is.
     pub(super) fn notify(&self, id: &Arc<Id>, details: Details, incoming: Option<Incoming>) {
         if !matches!(self.stage, Stage::Destroyed) {
-            self.channel.notices.push(Notice { id: id.clone(), details, incoming });
+            self.channel
+                .notices
+                .push_about(&id.events, Notice { id: id.clone(), details, incoming });
         }
     }
 }
@@ -171,12 +162,14 @@ impl Id {
             if let Some(event) = channel.take()? {
                 public!(self.event).set(event);
                 // SAFETY: the event has just been made.
-                let status = unsafe { (*event).status };
-                return if status == 0 { Ok(()) } else { Err(Errno(-status)) };
+                return match unsafe { ((*event).event, (*event).status) } {
+                    (_, 0) => Ok(()),
+                    (RDMA_CM_EVENT_REJECTED, _) => Err(Errno(libc::ECONNREFUSED)),
+                    (_, status) => Err(Errno(status.abs())),
+                };
             }
-            let peeked =
-                rustix::net::recv(channel.notices.descriptor()?, &mut [0], RecvFlags::PEEK);
-            peeked.map_err(|errno| Errno(errno.raw_os_error()))?;
+            let waited = rustix::io::read(channel.notices.descriptor()?, &mut [0; 8]);
+            waited.map_err(|errno| Errno(errno.raw_os_error()))?;
         }
     }
 }
@@ -205,22 +198,27 @@ pub(crate) unsafe extern "C-unwind" fn rdma_get_cm_event(
     channel: *mut rdma_event_channel,
     event: *mut *mut rdma_cm_event,
 ) -> c_int {
-    // SAFETY: see the module `verbs`.
-    wait::for_event(move || unsafe {
-        if channel.is_null() || event.is_null() {
-            return Err(INVALID);
-        }
-        let live = CHANNELS
-            .get()
-            .lock()
-            .get(&channel.addr())
-            .map(Weak::upgrade)
-            .ok_or(Errno(libc::EBADF))?;
-        let Some(channel) = live else { return Ok(Attempt::Destroyed) };
-        match channel.take()? {
-            Some(taken) => output(event, taken).map(|()| Attempt::Taken),
-            None => Ok(channel.nothing_yet()),
-        }
+    let take = move |channel: &Arc<Channel>| match channel.take()? {
+        // SAFETY: the program has room for a pointer.
+        Some(taken) => unsafe { output(event, taken) }.map(|()| Attempt::Taken),
+        None => Ok(channel.nothing_yet()),
+    };
+    wait::for_event(
+        move || if event.is_null() { Err(INVALID) } else { CHANNELS.attempt(channel, take) },
+    )
+}
+
+pub(crate) unsafe extern "C" fn rdma_write_cm_event(
+    id: *mut rdma_cm_id,
+    kind: u32,
+    status: c_int,
+    argument: u64,
+) -> c_int {
+    minus_one(|| {
+        // SAFETY: the program vouches for its identifier.
+        let id = if kind == RDMA_CM_EVENT_USER { unsafe { Id::get(id) } } else { Err(INVALID) }?;
+        id.inner().notify(&id, Details { status, argument, ..Details::of(kind) }, None);
+        Ok(())
     })
 }
 

@@ -12,7 +12,7 @@ use iwarp_sys::*;
 
 use super::{Details, Id, Stage, default_pd};
 use crate::{
-    call::{Errno, INVALID, Result, array, in_out, invalid, minus_one, output},
+    call::{Errno, INVALID, Result, in_out, invalid, minus_one, output, private_data},
     object::public,
     verbs::{DEEPEST, PORT, Qp},
 };
@@ -30,6 +30,8 @@ struct Terms<'a> {
     qp: Arc<Qp>,
     config: Config,
     private_data: &'a [u8],
+    /// The counts of retries and of RNR retries.
+    retries: (u8, u8),
 }
 
 impl Terms<'_> {
@@ -45,25 +47,27 @@ impl Terms<'_> {
             Some(asked) if u16::from(asked) <= limits::READ_DEPTH => Ok(asked.into()),
             Some(_) => Err(invalid(format_args!("read depths go up to {}", limits::READ_DEPTH))),
         };
-        let mut config = qp.context.config.clone();
+        let mut config = qp.context.settings.config_for(given.map(|it| it.rnr_retry_count));
         config.read_depths = ReadDepths {
             ird: depth(given.map(|it| it.responder_resources), default.ird)?,
             ord: depth(given.map(|it| it.initiator_depth), default.ord)?,
         };
-        // SAFETY: likewise.
-        let data = given.map(|it| unsafe { array(it.private_data.cast(), it.private_data_len) });
-        Ok(Self { qp, config, private_data: data.unwrap_or(Ok(&[]))? })
+        // SAFETY: the parameters' private data is null or as long as they say.
+        let data = given.map(|it| unsafe { private_data(it.private_data, it.private_data_len) });
+        let retries = given.map_or((7, 7), |it| (it.retry_count.min(7), it.rnr_retry_count.min(7)));
+        Ok(Self { qp, config, private_data: data.unwrap_or_default(), retries })
     }
 }
 
 impl Id {
     pub(super) fn listen(self: &Arc<Self>) -> Result<()> {
         if matches!(self.inner().stage, Stage::Idle) {
-            self.bind((Ipv4Addr::UNSPECIFIED, 0).into())?;
+            self.bind((Ipv4Addr::UNSPECIFIED, 0).into(), false)?;
         }
-        let config = default_pd()?.context.config.clone();
-        let Stage::Bound(port) = self.take_stage(|stage| matches!(stage, Stage::Bound(_)))? else {
-            return Err(INVALID);
+        let config = default_pd()?.context.settings.config.clone();
+        let port = match &self.inner().stage {
+            Stage::Bound(port) => port.try_clone()?,
+            _ => return Err(INVALID),
         };
         if port.address().ip().is_loopback() {
             self.bind_to_device()?;
@@ -91,25 +95,41 @@ impl Id {
         is_right(stage).then(|| mem::replace(stage, Stage::Ended)).ok_or(INVALID)
     }
 
-    /// Has `qp` report here, and then has `start` begin its connection.
+    /// Has the queue pair report here, and then has `start` begin its connection.
     fn start(
         self: &Arc<Self>,
-        qp: &Arc<Qp>,
+        Terms { qp, config, retries, .. }: &Terms<'_>,
         start: impl FnOnce() -> std::result::Result<(), rnic::Error>,
     ) -> Result<()> {
-        let ack_timeout = self.inner().ack_timeout;
-        ack_timeout.inspect(|timeout| qp.set_ack_timeout(*timeout));
         let id = Arc::downgrade(self);
         let report = move |event: Event<'_>| _ = id.upgrade().map(|id| id.report(event));
         match &mut *qp.reporter.owner.lock() {
             Some(_) => return Err(invalid("the queue pair belongs to another connection")),
             none => *none = Some(Box::new(report)),
         }
+        let earlier = qp.reporter.depths.lock().replace(config.read_depths);
+        self.describe_connection(qp, *retries);
         self.inner().stage = Stage::Connecting(Arc::downgrade(qp));
         Ok(start().inspect_err(|_| {
             qp.reporter.owner.lock().take();
-            self.inner().stage = Stage::Ended;
+            *qp.reporter.depths.lock() = earlier;
         })?)
+    }
+
+    fn describe_connection(&self, qp: &Qp, (retry_cnt, rnr_retry): (u8, u8)) {
+        let timeout = self.inner().ack_timeout;
+        let mut path = ibv_qp_attr {
+            path_mtu: IBV_MTU_4096,
+            port_num: PORT,
+            retry_cnt,
+            rnr_retry,
+            timeout: timeout.unwrap_or(0),
+            ..Default::default()
+        };
+        (path.ah_attr.is_global, path.ah_attr.port_num) = (1, PORT);
+        path.ah_attr.grh.dgid = public!(self.route.addr.ibaddr.dgid).get();
+        let known = IBV_QP_PATH_MTU | IBV_QP_PORT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_AV;
+        qp.describe_connection(&path, known | timeout.map_or(0, |_| IBV_QP_TIMEOUT));
     }
 
     fn report(self: &Arc<Self>, event: Event<'_>) {
@@ -142,7 +162,6 @@ impl Id {
 
 /// The event for a connection that never came about.
 fn failure(end: &End) -> Details {
-    tracing::info!("a connection failed: {end}");
     let (errno, private_data) = match end {
         End::Rejected { private_data, .. } => (libc::ECONNREFUSED, private_data.clone()),
         End::Transport(error) => (Errno::from(&**error).0, Vec::new()),
@@ -172,13 +191,15 @@ pub(crate) unsafe extern "C" fn rdma_connect(
         // SAFETY: see the module `verbs`.
         let id = unsafe { Id::get(id) }?;
         // SAFETY: likewise.
-        let Terms { qp, config, private_data } = unsafe { Terms::new(&id, given, DEEPEST) }?;
-        let Stage::RouteResolved(port, peer) =
+        let terms = unsafe { Terms::new(&id, given, DEEPEST) }?;
+        let Stage::RouteResolved(origin, peer) =
             id.take_stage(|stage| matches!(stage, Stage::RouteResolved(..)))?
         else {
             return Err(INVALID);
         };
-        id.start(&qp, || qp.pair.connect(Some(port), peer, &config, private_data))?;
+        let (again, Terms { qp, config, private_data, .. }) = (origin.again(), &terms);
+        id.start(&terms, || qp.pair.connect(origin, peer, config, private_data))
+            .inspect_err(|_| id.inner().stage = Stage::RouteResolved(again, peer))?;
         id.complete()
     })
 }
@@ -202,8 +223,10 @@ pub(crate) unsafe extern "C" fn rdma_accept(
         decide(&id, |incoming| {
             let default = answering(incoming.read_depths());
             // SAFETY: likewise.
-            let Terms { qp, config, private_data } = unsafe { Terms::new(&id, given, default) }?;
-            id.start(&qp, || qp.pair.accept(incoming, &config, private_data))
+            let mut terms = unsafe { Terms::new(&id, given, default) }?;
+            // Linux's drivers serve the Reads that the client has asked for, whatever is given.
+            terms.config.read_depths.ird = terms.config.read_depths.ird.max(default.ird);
+            id.start(&terms, || terms.qp.pair.accept(incoming, &terms.config, terms.private_data))
         })?;
         id.complete()
     })
@@ -218,7 +241,7 @@ pub(crate) unsafe extern "C" fn rdma_reject(
 ) -> c_int {
     // SAFETY: see the module `verbs`.
     minus_one(|| unsafe {
-        decide(&*Id::get(id)?, |incoming| Ok(incoming.reject(array(data.cast(), len)?)?))
+        decide(&*Id::get(id)?, |incoming| Ok(incoming.reject(private_data(data, len))?))
     })
 }
 
@@ -229,10 +252,14 @@ pub(crate) unsafe extern "C" fn rdma_disconnect(id: *mut rdma_cm_id) -> c_int {
         let inner = id.inner();
         let qp = match &inner.stage {
             Stage::Connecting(qp) | Stage::Connected(qp, _) => qp.upgrade(),
+            Stage::Requested(_) => return Ok(()),
             Stage::Ended => None,
             _ => return Err(INVALID),
         };
         let has_event = qp.is_some() || !inner.channel.notices.is_empty();
+        // One that has ended may still hold messages, which the program now gives up.
+        // SAFETY: the identifier's queue pair is null or valid.
+        let qp = qp.or_else(|| unsafe { Qp::share(public!(id.qp).get().cast()) });
         drop(inner);
         qp.inspect(|qp| qp.pair.disconnect());
         if has_event { id.complete() } else { Ok(()) }
@@ -243,7 +270,7 @@ pub(crate) unsafe extern "C" fn rdma_disconnect(id: *mut rdma_cm_id) -> c_int {
 pub(crate) unsafe extern "C" fn rdma_establish(id: *mut rdma_cm_id) -> c_int {
     // SAFETY: see the module `verbs`.
     minus_one(|| match unsafe { Id::get(id) }?.inner().stage {
-        Stage::Connecting(_) | Stage::Connected(..) | Stage::Ended => Ok(()),
+        Stage::Requested(_) | Stage::Connecting(_) | Stage::Connected(..) | Stage::Ended => Ok(()),
         _ => Err(INVALID),
     })
 }

@@ -17,7 +17,7 @@ use crate::{
 
 /// How a passive endpoint makes the queue pair of each connection.
 #[derive(Clone, Copy)]
-pub(super) struct Template(*mut ibv_pd, ibv_qp_init_attr);
+pub(super) struct Template(ibv_qp_init_attr);
 
 // SAFETY: the objects that it names may be used from any thread.
 unsafe impl Send for Template {}
@@ -25,9 +25,9 @@ unsafe impl Send for Template {}
 impl Template {
     /// # Safety
     /// The objects that it names are valid.
-    unsafe fn apply(&mut self, id: &Arc<Id>) -> Result<()> {
+    unsafe fn apply(&mut self, id: &Arc<Id>, pd: *mut ibv_pd) -> Result<()> {
         // SAFETY: the caller's promise is the one needed.
-        with_extended(self.0, &mut self.1, |asked| unsafe { id.create_qp(asked) })
+        with_extended(pd, &mut self.0, |asked| unsafe { id.create_qp(asked) })
     }
 }
 
@@ -43,13 +43,13 @@ pub(crate) unsafe extern "C" fn rdma_create_ep(
         check_port_space(addresses.ai_port_space as u32)?;
         let (source, peer) = (from_c(addresses.ai_src_addr)?, from_c(addresses.ai_dst_addr)?);
         let qp_type = addresses.ai_qp_type as u32;
-        let template =
-            attributes.as_ref().map(|it| Template(pd, ibv_qp_init_attr { qp_type, ..*it }));
+        let template = attributes.as_ref().map(|it| Template(ibv_qp_init_attr { qp_type, ..*it }));
         let id = Id::create(None, ptr::null_mut())?;
+        public!(id.ps).set(addresses.ai_port_space as u32);
         let handle = id.clone().publish();
         let prepare = || {
             if addresses.ai_flags & RAI_PASSIVE != 0 {
-                id.bind(source.ok_or(INVALID)?)?;
+                id.bind(source.ok_or(INVALID)?, true)?;
                 id.inner().template = template;
                 if !pd.is_null() {
                     public!(id.pd).set(pd);
@@ -59,7 +59,7 @@ pub(crate) unsafe extern "C" fn rdma_create_ep(
             id.resolve_address(source, peer.ok_or(INVALID)?)?;
             id.resolve_route()?;
             let Some(mut template) = template else { return Ok(()) };
-            template.apply(&id).and_then(|()| output(attributes, template.1))
+            template.apply(&id, pd).and_then(|()| output(attributes, template.0))
         };
         prepare().and_then(|()| output(out, handle)).inspect_err(|_| rdma_destroy_ep(handle))
     })
@@ -91,7 +91,9 @@ pub(crate) unsafe extern "C-unwind" fn rdma_get_request(
         let Some(event) = channel.take()? else { return Ok(channel.nothing_yet()) };
         let handle = (*event).id;
         let id = Id::get(handle)?;
-        if let Some(Err(errno)) = template.map(|mut template| template.apply(&id)) {
+        if let Some(Err(errno)) =
+            template.map(|mut template| template.apply(&id, public!(listener.pd).get()))
+        {
             release_event(event)?;
             rdma_destroy_id(handle);
             return Err(errno);

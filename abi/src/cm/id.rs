@@ -7,13 +7,17 @@ use std::{
     sync::{Arc, MutexGuard, Weak},
 };
 
-use iwarp_rnic::{End, Incoming, Listener, Port, PortOptions, ReadDepths, sync::Mutex};
+use iwarp_rnic::{
+    End, Incoming, Listener, Origin, Port, PortOptions, ReadDepths, Subject, sync::Mutex,
+};
 use iwarp_sys::*;
 
-use super::{Channel, Notice, endpoint::Template, release_event};
+use super::{Channel, endpoint::Template, release_event};
 use crate::{
+    addrinfo::Answer,
     call::{
-        INVALID, Result, free_list, input, list_of_one, minus_one, output, pointer, unsupported,
+        Errno, INVALID, Result, free_list, input, list_of_one, minus_one, output, pointer,
+        unsupported,
     },
     object::{Object, Unacknowledged, public},
     process::PerProcess,
@@ -24,6 +28,8 @@ pub(crate) type Id = Object<rdma_cm_id, IdState>;
 
 pub(crate) struct IdState {
     inner: Mutex<Inner>,
+    /// Those that wait in its channel.
+    pub(super) events: Subject,
     pub(super) unacknowledged: Unacknowledged,
 }
 
@@ -38,16 +44,19 @@ pub(super) struct Inner {
     pub(super) ack_timeout: Option<u8>,
     /// The queue pair that a passive endpoint gives each of its connections.
     pub(super) template: Option<Template>,
+    /// What `rdma_resolve_addrinfo` has found.
+    pub(super) resolved: Option<Answer>,
 }
 
 impl Inner {
     fn set_type_of_service(&mut self, class: u8) -> Result<()> {
         self.port_options.type_of_service = Some(class);
-        if let Stage::Bound(port)
-        | Stage::AddressResolved(port, _)
-        | Stage::RouteResolved(port, _) = &self.stage
-        {
-            port.set_type_of_service(class)?;
+        match &mut self.stage {
+            Stage::Bound(port) => port.set_type_of_service(class)?,
+            Stage::AddressResolved(origin, _) | Stage::RouteResolved(origin, _) => {
+                origin.set_type_of_service(class)?;
+            }
+            _ => {}
         }
         Ok(())
     }
@@ -56,8 +65,8 @@ impl Inner {
 pub(super) enum Stage {
     Idle,
     Bound(Port),
-    AddressResolved(Port, SocketAddr),
-    RouteResolved(Port, SocketAddr),
+    AddressResolved(Origin, SocketAddr),
+    RouteResolved(Origin, SocketAddr),
     Listening {
         _listener: Listener,
     },
@@ -98,8 +107,16 @@ impl Id {
             port_options,
             ack_timeout: None,
             template: None,
+            resolved: None,
         });
-        Ok(Self::new(public, IdState { inner, unacknowledged: Unacknowledged::default() }))
+        Ok(Self::new(
+            public,
+            IdState {
+                inner,
+                events: Subject::default(),
+                unacknowledged: Unacknowledged::default(),
+            },
+        ))
     }
 
     pub(super) fn inner(&self) -> MutexGuard<'_, Inner> {
@@ -129,7 +146,7 @@ impl Id {
             qp.pair.abort(End::Aborted);
         }
         drop(stage);
-        channel.notices.extract(|notice| notice.concerns(self));
+        channel.notices.withdraw(&self.events);
         self.forget_event();
         self.unacknowledged.settle()
     }
@@ -144,10 +161,8 @@ impl Id {
 
 pub(super) fn check_port_space(space: u32) -> Result<()> {
     match space {
-        RDMA_PS_TCP => Ok(()),
-        RDMA_PS_UDP | RDMA_PS_IPOIB | RDMA_PS_IB => {
-            Err(unsupported("port spaces other than RDMA_PS_TCP; iWARP has only RC"))
-        }
+        RDMA_PS_TCP | RDMA_PS_IB => Ok(()),
+        RDMA_PS_UDP | RDMA_PS_IPOIB => Err(unsupported("datagram port spaces; iWARP has only RC")),
         _ => Err(INVALID),
     }
 }
@@ -162,6 +177,7 @@ pub(crate) unsafe extern "C" fn rdma_create_id(
     minus_one(|| unsafe {
         check_port_space(port_space)?;
         let created = Id::create(Channel::share(channel), context)?;
+        public!(created.ps).set(port_space);
         output(id, created.as_ptr()).map(|()| _ = created.publish())
     })
 }
@@ -185,8 +201,8 @@ pub(crate) unsafe extern "C" fn rdma_migrate_id(
         let next = given.map_or_else(Channel::create, Ok)?;
         id.forget_event();
         let mut inner = id.inner();
-        let waiting = inner.channel.notices.extract(|notice: &Notice| notice.concerns(&id));
-        waiting.into_iter().for_each(|notice| next.notices.push(notice));
+        let waiting = inner.channel.notices.withdraw(&id.events);
+        waiting.into_iter().for_each(|notice| next.notices.push_about(&id.events, notice));
         public!(id.channel).set(next.as_ptr());
         (inner.channel, inner.is_synchronous) = (next, is_synchronous);
         drop(inner);
@@ -215,13 +231,47 @@ pub(crate) unsafe extern "C" fn rdma_set_option(
             (RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, 1) => {
                 id.inner().ack_timeout = Some(*input(value.cast())?);
             }
-            // Addresses can always be reused.
-            (RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR, 4) => {}
+            (RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR, 4) => {
+                id.inner().port_options.is_shared = *input(value.cast::<[u8; 4]>())? != [0; 4];
+            }
             (RDMA_OPTION_ID, ..=RDMA_OPTION_ID_ACK_TIMEOUT, _) => return Err(INVALID),
-            _ => return Err(unsupported("this option of rdma_set_option")),
+            _ => {
+                unsupported("this option of rdma_set_option");
+                return Err(Errno(libc::ENOSYS));
+            }
         }
         Ok(())
     })
+}
+
+/// `ibv_ece`: a vendor's options for a connection. iWARP has no place for them, so none are sent.
+#[derive(Default)]
+#[repr(C)]
+pub(crate) struct Ece {
+    vendor_id: u32,
+    options: u32,
+    comp_mask: u32,
+}
+
+/// # Safety
+/// `id` is null, or an identifier.
+unsafe fn check_no_qp(id: *mut rdma_cm_id) -> Result<()> {
+    // SAFETY: the caller vouches for it.
+    let id = unsafe { Id::get(id) }?;
+    if public!(id.qp).get().is_null() { Ok(()) } else { Err(INVALID) }
+}
+
+pub(crate) unsafe extern "C" fn rdma_set_local_ece(id: *mut rdma_cm_id, ece: *mut Ece) -> c_int {
+    // SAFETY: the program vouches for its arguments.
+    minus_one(|| unsafe {
+        let ece = input(ece)?;
+        if ece.vendor_id == 0 || ece.comp_mask != 0 { Err(INVALID) } else { check_no_qp(id) }
+    })
+}
+
+pub(crate) unsafe extern "C" fn rdma_get_remote_ece(id: *mut rdma_cm_id, ece: *mut Ece) -> c_int {
+    // SAFETY: the program vouches for its arguments.
+    minus_one(|| unsafe { check_no_qp(id).and_then(|()| output(ece, Ece::default())) })
 }
 
 pub(crate) unsafe extern "C" fn rdma_get_devices(count: *mut c_int) -> *mut *mut ibv_context {

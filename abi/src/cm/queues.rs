@@ -1,6 +1,6 @@
 //! The queues that rdma_cm makes for an identifier.
 
-use std::{ffi::c_int, io, ptr, sync::Arc};
+use std::{cell::Cell, ffi::c_int, io, ptr, sync::Arc};
 
 use iwarp_rnic::ReadDepths;
 use iwarp_sys::*;
@@ -17,10 +17,9 @@ fn created<T>(object: *mut T) -> Result<*mut T> {
 }
 
 impl Id {
-    /// `given`, or else the default domain, if the identifier has a device.
+    /// `given`, or else its own domain, if it has a device.
     fn domain(&self, given: *mut ibv_pd) -> Result<*mut ibv_pd> {
-        let default = Some(public!(self.pd).get()).filter(|pd| !pd.is_null()).ok_or(INVALID)?;
-        Ok(if given.is_null() { default } else { given })
+        [given, public!(self.pd).get()].into_iter().find(|pd| !pd.is_null()).ok_or(INVALID)
     }
 
     /// A completion queue with a channel of its own.
@@ -43,7 +42,7 @@ impl Id {
         self: &Arc<Self>,
         asked: &mut ibv_qp_init_attr_ex,
     ) -> Result<()> {
-        if !public!(self.qp).get().is_null() {
+        if !public!(self.qp).get().is_null() || public!(self.verbs).get().is_null() {
             return Err(INVALID);
         }
         let has_pd = asked.comp_mask & IBV_QP_INIT_ATTR_PD != 0;
@@ -52,6 +51,16 @@ impl Id {
         whole.comp_mask |= IBV_QP_INIT_ATTR_PD;
         if whole.srq.is_null() {
             whole.srq = public!(self.srq).get();
+        }
+        for (given, own) in [
+            (&mut whole.send_cq, public!(self.send_cq).get()),
+            (&mut whole.recv_cq, public!(self.recv_cq).get()),
+        ] {
+            match (given.is_null(), own.is_null()) {
+                (true, _) => *given = own,
+                (false, false) if *given != own => return Err(INVALID),
+                _ => {}
+            }
         }
         let mut create = || {
             if whole.send_cq.is_null() {
@@ -77,30 +86,37 @@ impl Id {
         let modified = qp.modify(&initial, mask);
         public!(self.qp).set(qp.publish().cast());
         public!(self.pd).set(whole.pd);
-        asked.cap = whole.cap;
+        *asked = whole;
         modified
     }
 
+    /// As in librdmacm, the queues and channels in its fields go too, whoever has put them there.
     pub(super) fn destroy_qp(&self) {
         let qp = public!(self.qp).take();
-        let queues = [
-            (public!(self.send_cq).take(), public!(self.send_cq_channel).take()),
-            (public!(self.recv_cq).take(), public!(self.recv_cq_channel).take()),
-        ];
-        // SAFETY: these were made for the identifier, which no longer refers to them. A queue that
-        // the program gave has no channel here.
+        // SAFETY: the identifier no longer refers to any of them, and each is destroyed once.
         unsafe {
             if !qp.is_null() {
                 verbs::ibv_destroy_qp(qp);
             }
-            for (cq, channel) in queues {
-                if !cq.is_null() && !channel.is_null() {
-                    verbs::ibv_destroy_cq(cq);
-                    verbs::ibv_destroy_comp_channel(channel);
-                }
+            for cq in take_distinct(public!(self.recv_cq), public!(self.send_cq)) {
+                verbs::ibv_destroy_cq(cq);
+            }
+            for channel in
+                take_distinct(public!(self.recv_cq_channel), public!(self.send_cq_channel))
+            {
+                verbs::ibv_destroy_comp_channel(channel);
             }
         }
     }
+}
+
+/// Empties both fields, and yields each object that they held once.
+fn take_distinct<T>(first: &Cell<*mut T>, second: &Cell<*mut T>) -> impl Iterator<Item = *mut T> {
+    let (first, second) = (first.take(), second.take());
+    [Some(first), (second != first).then_some(second)]
+        .into_iter()
+        .flatten()
+        .filter(|it| !it.is_null())
 }
 
 pub(crate) unsafe extern "C" fn rdma_create_qp(
@@ -138,7 +154,9 @@ pub(crate) unsafe extern "C" fn rdma_create_srq(
         let pd = if public!(id.srq).get().is_null() { id.domain(pd) } else { Err(INVALID) }?;
         let srq = created(verbs::ibv_create_srq(pd, attributes))?;
         public!(id.srq).set(srq);
-        public!(id.pd).set(pd);
+        if public!(id.pd).get().is_null() {
+            public!(id.pd).set(pd);
+        }
         Ok(())
     })
 }
@@ -149,12 +167,14 @@ pub(crate) unsafe extern "C" fn rdma_create_srq_ex(
 ) -> c_int {
     // SAFETY: see the module `verbs`. The extended struct begins with the plain one.
     minus_one(|| unsafe {
-        let asked = *in_out(attributes)?;
+        let asked = in_out(attributes)?;
         let has = |flag| asked.comp_mask & flag != 0;
         if has(IBV_SRQ_INIT_ATTR_TYPE) && asked.srq_type != IBV_SRQT_BASIC {
             return Err(unsupported("XRC or tag matching"));
         }
         let pd = if has(IBV_SRQ_INIT_ATTR_PD) { asked.pd } else { ptr::null_mut() };
+        let pd = Id::get(id)?.domain(pd)?;
+        (asked.pd, asked.comp_mask) = (pd, asked.comp_mask | IBV_SRQ_INIT_ATTR_PD);
         match rdma_create_srq(id, pd, attributes.cast()) {
             0 => Ok(()),
             _ => Err(io::Error::last_os_error().into()),

@@ -4,14 +4,14 @@ use std::{
     ffi::{c_int, c_void},
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicPtr, Ordering},
+        atomic::{AtomicPtr, Ordering},
     },
 };
 
-use iwarp_rnic::EventQueue;
+use iwarp_rnic::{EventQueue, Subject};
 use iwarp_sys::*;
 
-use super::{Context, Cq, Qp, Srq};
+use super::{CONTEXTS, Context, Cq, Qp, Srq};
 use crate::{
     call::{INVALID, guard, input, output},
     object::{Unacknowledged, public},
@@ -27,7 +27,9 @@ pub(super) struct AsyncEvent {
 pub(super) struct EventSource {
     object: AtomicPtr<c_void>,
     queue: Arc<EventQueue<AsyncEvent>>,
-    has_raised: AtomicBool,
+    raised: Subject,
+    /// For a completion queue: its events in its completion channel.
+    pub(super) notified: Subject,
     pub(super) unacknowledged: Unacknowledged,
 }
 
@@ -36,7 +38,8 @@ impl EventSource {
         Arc::new(Self {
             object: AtomicPtr::default(),
             queue: context.events.clone(),
-            has_raised: AtomicBool::new(false),
+            raised: Subject::default(),
+            notified: Subject::default(),
             unacknowledged: Unacknowledged::default(),
         })
     }
@@ -57,16 +60,13 @@ impl EventSource {
     }
 
     pub(super) fn raise(self: &Arc<Self>, kind: u32) {
-        self.has_raised.store(true, Ordering::Relaxed);
-        self.queue.push(AsyncEvent { source: self.clone(), kind });
+        self.queue.push_about(&self.raised, AsyncEvent { source: self.clone(), kind });
     }
 
     /// Withdraws the events that wait, and returns whether the object can be freed.
     pub(super) fn retire(self: &Arc<Self>) -> bool {
         self.name::<c_void>(std::ptr::null_mut());
-        if self.has_raised.load(Ordering::Relaxed) {
-            self.queue.extract(|event| Arc::ptr_eq(&event.source, self));
-        }
+        self.queue.withdraw(&self.raised);
         self.unacknowledged.settle()
     }
 }
@@ -75,18 +75,19 @@ pub(crate) unsafe extern "C-unwind" fn ibv_get_async_event(
     context: *mut ibv_context,
     event: *mut ibv_async_event,
 ) -> c_int {
-    wait::for_event(move || {
-        // SAFETY: see the module `verbs`.
-        let context = if event.is_null() { Err(INVALID) } else { unsafe { Context::of(context) } }?;
+    let take = move |context: &Arc<Context>| {
         while let Some(AsyncEvent { source, kind }) = context.events.try_pop() {
             if let Some(element) = source.claim() {
-                // SAFETY: see the module `verbs`.
+                // SAFETY: the program has room for an event.
                 unsafe { output(event, ibv_async_event { element, event_type: kind }) }?;
                 return Ok(Attempt::Taken);
             }
         }
         Ok(Attempt::WaitFor(public!(context.context.async_fd).get()))
-    })
+    };
+    wait::for_event(
+        move || if event.is_null() { Err(INVALID) } else { CONTEXTS.attempt(context, take) },
+    )
 }
 
 pub(crate) unsafe extern "C" fn ibv_ack_async_event(event: *mut ibv_async_event) {

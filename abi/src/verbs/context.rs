@@ -8,22 +8,29 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use iwarp_rnic::{Config, DEVICE_NAME, EventQueue};
+use iwarp_rnic::{DEVICE_NAME, EventQueue};
 use iwarp_sys::*;
 
 use super::{async_event::AsyncEvent, completion, cq, cq_ex, memory, post, qp, query};
 use crate::{
     call::{INVALID, Result, free_list, list_of_one, minus_one, pointer},
     object::{Loan, Object},
-    process,
+    process::Settings,
+    wait::{Directory, Listing},
 };
 
 pub(crate) type Context = Object<verbs_context, ContextState>;
 
 pub(crate) struct ContextState {
-    pub(crate) config: Config,
+    pub(crate) settings: Settings,
     pub(super) events: Arc<EventQueue<AsyncEvent>>,
+    listing: Listing<Context>,
 }
+
+pub(super) static CONTEXTS: Directory<Context> = Directory::new();
+
+/// Programs pick one by CPU or by thread. All are alike here.
+pub(super) const COMPLETION_VECTORS: c_int = 64;
 
 static DEVICE: LazyLock<Arc<Object<ibv_device, ()>>> = LazyLock::new(|| {
     let mut device = ibv_device {
@@ -46,7 +53,7 @@ pub(super) fn copy_text(field: &mut [c_char], text: &str) {
 
 impl Context {
     pub(crate) fn open() -> Result<Arc<Self>> {
-        let (config, events) = (process::config()?, Arc::new(EventQueue::default()));
+        let (settings, events) = (Settings::read()?, Arc::new(EventQueue::default()));
         let mut public = verbs_context {
             sz: size_of::<verbs_context>(),
             query_port: Some(query::query_port),
@@ -60,7 +67,7 @@ impl Context {
         context.device = DEVICE.as_ptr();
         context.cmd_fd = -1;
         context.async_fd = events.descriptor()?.as_raw_fd();
-        context.num_comp_vectors = 1;
+        context.num_comp_vectors = COMPLETION_VECTORS;
         context.abi_compat = ptr::without_provenance_mut(usize::MAX);
         let ops = &mut context.ops;
         ops._compat_query_device = Some(query::ibv_query_device);
@@ -72,7 +79,9 @@ impl Context {
         ops.post_send = Some(post::post_send);
         ops.post_recv = Some(post::post_recv);
         ops.post_srq_recv = Some(post::post_srq_recv);
-        Ok(Self::new(public, ContextState { config, events }))
+        let context = Self::new(public, ContextState { settings, events, listing: Listing::new() });
+        context.listing.enter(&CONTEXTS, context.handle(), &context);
+        Ok(context)
     }
 
     /// The `ibv_context` at its end, which is what programs hold.

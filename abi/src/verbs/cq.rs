@@ -6,14 +6,16 @@ use std::{
     sync::Arc,
 };
 
-use iwarp_rnic::{CompletionQueue, EventQueue, Notice, Wake};
+use iwarp_rnic::{CompletionQueue, EventQueue, Notice, Wake, limits, sync::Mutex};
 use iwarp_sys::*;
 
-use super::{Context, async_event::EventSource, cq_ex::Current, section::Section};
+use super::{
+    COMPLETION_VECTORS, Context, async_event::EventSource, cq_ex::Current, section::Section,
+};
 use crate::{
-    call::{INVALID, Result, guard, invalid, output, pointer, status},
+    call::{BUSY, INVALID, Result, guard, invalid, output, pointer, status},
     object::{Object, public},
-    wait::{self, Attempt},
+    wait::{self, Attempt, Directory, Listing},
 };
 
 /// A request's `wr_id`.
@@ -32,7 +34,21 @@ pub(crate) struct CqState {
 
 pub(crate) struct ChannelState {
     notices: Arc<EventQueue<Arc<EventSource>>>,
+    /// Guards the public count of its completion queues.
+    refcnt: Mutex<()>,
+    listing: Listing<CompChannel>,
     _context: Arc<Context>,
+}
+
+static CHANNELS: Directory<CompChannel> = Directory::new();
+
+impl CompChannel {
+    /// Changes the count of its completion queues, and returns it.
+    fn count_queues(&self, change: c_int) -> c_int {
+        let (_guard, count) = (self.refcnt.lock(), public!(self.refcnt));
+        count.set(count.get() + change);
+        count.get()
+    }
 }
 
 pub(crate) unsafe extern "C" fn ibv_create_comp_channel(
@@ -43,13 +59,18 @@ pub(crate) unsafe extern "C" fn ibv_create_comp_channel(
         let parent = unsafe { Context::of(context) }?;
         let notices = Arc::new(EventQueue::default());
         let public = ibv_comp_channel { context, fd: notices.descriptor()?.as_raw_fd(), refcnt: 0 };
-        Ok(CompChannel::new(public, ChannelState { notices, _context: parent.clone() }).publish())
+        let (refcnt, listing) = (Mutex::new(()), Listing::new());
+        let state = ChannelState { notices, refcnt, listing, _context: parent.clone() };
+        let channel = CompChannel::new(public, state);
+        channel.listing.enter(&CHANNELS, channel.as_ptr(), &channel);
+        Ok(channel.publish())
     })
 }
 
 pub(crate) unsafe extern "C" fn ibv_destroy_comp_channel(channel: *mut ibv_comp_channel) -> c_int {
+    let close = |it: &Arc<CompChannel>| if it.count_queues(0) == 0 { Ok(true) } else { Err(BUSY) };
     // SAFETY: see the module `verbs`.
-    status(|| unsafe { CompChannel::destroy(channel) })
+    status(|| unsafe { CompChannel::destroy_with(channel, close) })
 }
 
 pub(crate) unsafe extern "C" fn ibv_create_cq(
@@ -62,16 +83,19 @@ pub(crate) unsafe extern "C" fn ibv_create_cq(
     pointer(|| {
         // SAFETY: see the module `verbs`.
         let (parent, shared) = unsafe { (Context::of(context)?, CompChannel::share(channel)) };
-        if vector != 0 {
-            return Err(invalid("the device has one completion vector"));
+        if !(0..COMPLETION_VECTORS).contains(&vector) {
+            return Err(invalid("no such completion vector"));
         }
+        let capacity = capacity(cqe)?;
         let source = EventSource::new(&parent);
         let (subject, notices) = (source.clone(), shared.as_ref().map(|it| it.notices.clone()));
-        let queue = CompletionQueue::new(capacity(cqe)?, move |notice| match (notice, &notices) {
+        let queue = CompletionQueue::new(capacity, move |notice| match (notice, &notices) {
             (Notice::Overflow, _) => subject.raise(IBV_EVENT_CQ_ERR),
-            (_, Some(notices)) => notices.push(subject.clone()),
+            (_, Some(notices)) => notices.push_about(&subject.notified, subject.clone()),
             (_, None) => {}
         })?;
+        shared.as_ref().map(|channel| channel.count_queues(1));
+        let cqe = capacity as c_int;
         let public = ibv_cq_ex { context, channel, cq_context, cqe, ..Default::default() };
         let cq = Cq::new(
             public,
@@ -88,16 +112,23 @@ pub(crate) unsafe extern "C" fn ibv_create_cq(
     })
 }
 
+/// Adapters have rings whose size is a power of two, less one, and programs have come to rely on it.
 fn capacity(cqe: c_int) -> Result<u32> {
-    cqe.try_into().map_err(|_| INVALID)
+    Ok(match cqe.try_into().map_err(|_| INVALID)? {
+        asked @ 1..=limits::COMPLETIONS => {
+            limits::COMPLETIONS.min((asked + 1).next_power_of_two() - 1)
+        }
+        refused => refused,
+    })
 }
 
 pub(crate) unsafe extern "C" fn ibv_resize_cq(cq: *mut ibv_cq, cqe: c_int) -> c_int {
     status(|| {
         // SAFETY: see the module `verbs`.
         let cq = unsafe { Cq::get(cq.cast()) }?;
-        cq.queue.resize(capacity(cqe)?)?;
-        public!(cq.cqe).set(cqe);
+        let capacity = capacity(cqe)?;
+        cq.queue.resize(capacity)?;
+        public!(cq.cqe).set(capacity as c_int);
         Ok(())
     })
 }
@@ -106,7 +137,8 @@ pub(crate) unsafe extern "C" fn ibv_destroy_cq(cq: *mut ibv_cq) -> c_int {
     let close = |cq: &Arc<Cq>| {
         cq.check_childless()?;
         if let Some(channel) = &cq.channel {
-            channel.notices.extract(|source| Arc::ptr_eq(source, &cq.source));
+            channel.notices.withdraw(&cq.source.notified);
+            channel.count_queues(-1);
         }
         Ok(cq.source.retire())
     };
@@ -125,18 +157,23 @@ pub(crate) unsafe extern "C-unwind" fn ibv_get_cq_event(
     cq: *mut *mut ibv_cq,
     cq_context: *mut *mut c_void,
 ) -> c_int {
-    // SAFETY: see the module `verbs`. A claimed queue stays in memory until it is acknowledged.
-    wait::for_event(move || unsafe {
-        let channel = if cq.is_null() { Err(INVALID) } else { CompChannel::get(channel) }?;
+    let take = move |channel: &Arc<CompChannel>| {
         while let Some(source) = channel.notices.try_pop() {
             if let Some(found) = source.claim::<ibv_cq>() {
-                output(cq, found)?;
-                let _ = output(cq_context, (*found).cq_context);
+                // SAFETY: the program has room for both pointers. A claimed queue stays in memory
+                // until it is acknowledged.
+                unsafe {
+                    output(cq, found)?;
+                    let _ = output(cq_context, (*found).cq_context);
+                }
                 return Ok(Attempt::Taken);
             }
         }
         Ok(Attempt::WaitFor(public!(channel.fd).get()))
-    })
+    };
+    wait::for_event(
+        move || if cq.is_null() { Err(INVALID) } else { CHANNELS.attempt(channel, take) },
+    )
 }
 
 pub(crate) unsafe extern "C" fn ibv_ack_cq_events(cq: *mut ibv_cq, events: c_uint) {

@@ -8,12 +8,12 @@ mod hello;
 
 use std::{
     io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     sync::{Arc, MutexGuard},
     time::Duration,
 };
 
-use iwarp_rnic::{Alarm, Config, End, Incoming, Stage, Wait};
+use iwarp_rnic::{Alarm, Config, Connected, End, Incoming, Stage, Wait};
 use iwarp_sys::*;
 
 use self::hello::{Hello, Psn};
@@ -118,7 +118,7 @@ impl Qp {
         let (own, peer) = addresses(&asked.ah_attr)?;
         let (own, peer) = ((own, public!(self.qp_base.qp_num).get()), (peer, asked.dest_qp_num));
         if peer < own {
-            group.listen(own.0, &self.context.config)?;
+            group.listen(own.0, &self.context.settings.config)?;
         }
         let start = Alarm::after(AWAIT_RTS, self.later(&rendezvous, Self::start))?;
         let alarms = [Some(start), Some(self.watch_for_silence(&rendezvous)?)];
@@ -169,7 +169,7 @@ impl Qp {
     /// A peer may take as long as it likes, unless requests are waiting for it.
     fn watch_for_silence(self: &Arc<Self>, rendezvous: &Rendezvous) -> io::Result<Alarm> {
         let check = self.later(rendezvous, Self::check_silence);
-        Alarm::after(self.context.config.timeouts.dead_peer, check)
+        Alarm::after(self.context.settings.config.timeouts.dead_peer, check)
     }
 
     fn check_silence(self: &Arc<Self>, rendezvous: &mut Rendezvous) {
@@ -211,7 +211,7 @@ impl Qp {
         }
     }
 
-    fn greet(&self, rendezvous: &mut Rendezvous, stream: io::Result<TcpStream>) {
+    fn greet(&self, rendezvous: &mut Rendezvous, stream: io::Result<Connected>) {
         let Some(named) = &mut rendezvous.named else { return };
         named.step = Step::Started(None);
         let Named { own: (_, from), peer: (_, to), send_psn, receive_psn, .. } = *named;
@@ -238,17 +238,16 @@ impl Qp {
         accepted.unwrap_or_else(|error| self.fail(io::Error::other(error)));
     }
 
-    /// The program's read depths are not all known in time, and only ever ask for less.
+    /// The program's read depths and retry counts are not all known in time, and only ever ask for
+    /// less.
     fn config(&self) -> Config {
-        let mut config = self.context.config.clone();
+        let mut config = self.context.settings.config_for(None);
         config.read_depths = DEEPEST;
         config
     }
 
     fn fail(&self, why: impl Into<End>) {
-        let end = why.into();
-        tracing::info!("cannot connect a queue pair: {end}");
-        self.pair.abort(end);
+        self.pair.abort(why.into());
     }
 }
 

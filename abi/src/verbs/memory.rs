@@ -2,7 +2,6 @@
 
 use std::{
     ffi::{c_int, c_uint, c_void},
-    io,
     mem::offset_of,
     sync::{
         Arc,
@@ -144,18 +143,20 @@ fn check_mapped(start: *mut c_void, len: usize, writable: bool) -> Result<()> {
     let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
     let (first, len) = (start.map_addr(|at| at / page * page), len + start.addr() % page);
     let advice = if writable { libc::MADV_POPULATE_WRITE } else { libc::MADV_POPULATE_READ };
-    // SAFETY: neither call changes the contents of memory.
+    // SAFETY: none of the calls changes the contents of memory.
     let is_mapped = unsafe {
-        // Kernels before 5.14 refuse the advice even for no pages, and can only tell of holes.
-        match libc::madvise(first, 0, advice) {
-            0 => libc::madvise(first, len, advice) == 0,
-            _ => libc::msync(first, len, libc::MS_ASYNC) == 0,
-        }
+        // Linux before 5.14 and gVisor refuse the advice even for our stack, and only tell of holes.
+        let stack = (&raw const page).cast_mut().map_addr(|at| at / page * page);
+        libc::madvise(first, len, advice) == 0
+            || libc::madvise(stack.cast(), page, advice) != 0
+                && libc::msync(first, len, libc::MS_ASYNC) == 0
     };
     if is_mapped {
         return Ok(());
     }
-    tracing::info!("cannot register the memory at {start:?}: {}", io::Error::last_os_error());
+    tracing::info!(
+        "cannot register the memory at {start:?}: it is not all mapped with those rights"
+    );
     Err(Errno(libc::EFAULT))
 }
 

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, atomic::Ordering},
 };
 
-use iwarp_rnic::{End, limits};
+use iwarp_rnic::{End, ReadDepths, limits};
 use iwarp_sys::*;
 
 use super::{PORT, Qp};
@@ -25,7 +25,7 @@ impl Qp {
         let current = self.state();
         let next = if mask & IBV_QP_STATE == 0 { current } else { asked.qp_state };
         // rdma_cm moves a queue pair by itself, and programs repeat the steps that it has taken.
-        let is_managed = self.reporter.owner.lock().is_some();
+        let is_managed = self.reporter.is_managed();
         let given = if mask & IBV_QP_ACCESS_FLAGS == 0 { &*attributes } else { asked };
         let access = given.qp_access_flags;
         match (current, next) {
@@ -38,7 +38,8 @@ impl Qp {
                 self.pair.abort(End::Aborted);
             }
             // This is how iWARP spells an orderly close.
-            (IBV_QPS_RTS, IBV_QPS_SQD) => self.pair.disconnect(),
+            (IBV_QPS_RTS | IBV_QPS_ERR, IBV_QPS_SQD) => self.pair.disconnect(),
+            (_, IBV_QPS_SQD) if is_managed => self.pair.disconnect(),
             (_, IBV_QPS_INIT | IBV_QPS_RTR | IBV_QPS_RTS) if is_managed => {}
             (IBV_QPS_INIT, IBV_QPS_RTR) if mask & IBV_QP_DEST_QPN != 0 => {
                 self.name_peer(asked, access)?;
@@ -59,9 +60,9 @@ impl Qp {
         Ok(())
     }
 
-    /// It is only read back: TCP has timeouts of its own.
-    pub(crate) fn set_ack_timeout(&self, timeout: u8) {
-        self.attributes.lock().timeout = timeout;
+    /// Notes what rdma_cm would set on InfiniBand. It is only read back: TCP has its own timers.
+    pub(crate) fn describe_connection(&self, asked: &ibv_qp_attr, mask: u32) {
+        remember(&mut self.attributes.lock(), asked, mask);
     }
 
     /// A connection that has failed meanwhile stays failed.
@@ -131,7 +132,12 @@ pub(crate) unsafe extern "C" fn ibv_query_qp(
     status(|| unsafe {
         let qp = Qp::get(qp.cast())?;
         let (set, qp_state) = (qp.attributes.lock(), qp.state());
-        output(attributes, ibv_qp_attr { qp_state, cur_qp_state: qp_state, ..*set })?;
+        let mut found = ibv_qp_attr { qp_state, cur_qp_state: qp_state, ..*set };
+        if let Some(ReadDepths { ird, ord }) = *qp.reporter.depths.lock() {
+            [found.max_dest_rd_atomic, found.max_rd_atomic] =
+                [ird, ord].map(|depth| depth.try_into().unwrap_or(u8::MAX));
+        }
+        output(attributes, found)?;
         public!(qp.qp_base.state).set(qp_state);
         let created_with = ibv_qp_init_attr {
             qp_context: public!(qp.qp_base.qp_context).get(),

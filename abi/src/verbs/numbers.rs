@@ -9,7 +9,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use iwarp_rnic::{Config, Listener, Port, PortOptions, sync::Mutex};
+use iwarp_rnic::{Config, Listener, Port, PortOptions, log, sync::Mutex};
 
 use super::{Qp, direct};
 use crate::{
@@ -46,14 +46,13 @@ pub(super) struct Group {
 
 impl Group {
     fn reserve() -> Result<Arc<Self>> {
-        let mut both_families = PortOptions::default();
-        both_families.only_v6 = Some(false);
-        let reserved = Port::bind((Ipv6Addr::UNSPECIFIED, 0).into(), both_families)
-            .or_else(|_| Port::bind((Ipv4Addr::UNSPECIFIED, 0).into(), PortOptions::default()))?;
+        let mut options = PortOptions::default();
+        (options.only_v6, options.is_shared) = (Some(false), true);
+        let reserved = Port::bind((Ipv6Addr::UNSPECIFIED, 0).into(), options)
+            .or_else(|_| Port::bind((Ipv4Addr::UNSPECIFIED, 0).into(), options))?;
         if !holds_port(u32::from(reserved.address().port()) << INDEX_BITS) {
             return Err(Errno(libc::EADDRNOTAVAIL));
         }
-        reserved.share()?;
         Ok(Arc::new(Self { reserved, listeners: Mutex::default() }))
     }
 
@@ -109,7 +108,10 @@ pub(super) fn issue(
     let (number, group);
     let mut table = TABLE.get().lock();
     (number, group) = match manager {
-        _ if table.pairs.len() >= MAX_QPS as usize => return Err(Errno(libc::ENOMEM)),
+        _ if table.pairs.len() >= MAX_QPS as usize => {
+            log::warn(None, format_args!("a process can have {MAX_QPS} QPs; destroy some"));
+            return Err(Errno(libc::ENOMEM));
+        }
         Manager::Cm => (table.next_plain(), None),
         Manager::Program => table.next_with_port()?,
     };

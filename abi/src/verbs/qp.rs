@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, atomic::Ordering},
 };
 
-use iwarp_rnic::{Capacity, End, Event, Posting, QueuePair, QueuePairOptions, sync::Mutex};
+use iwarp_rnic::{Capacity, End, Event, Posting, QueuePair, QueuePairOptions, limits, sync::Mutex};
 use iwarp_sys::*;
 
 use super::{
@@ -61,6 +61,10 @@ impl Qp {
             let pd = Pd::share(asked.pd).ok_or(INVALID)?;
             (pd, cq(asked.send_cq)?, cq(asked.recv_cq)?, Srq::share(asked.srq))
         };
+        // Programs find this limit by trying, as no query tells it. So it merits no warning.
+        if asked.cap.max_inline_data > limits::INLINE {
+            return Err(invalid(format_args!("inline data goes up to {} bytes", limits::INLINE)));
+        }
         let cap = granted(asked.cap, srq.is_some());
         let reporter = Reporter::new(&pd.context, srq.is_some());
         let qp = numbers::issue(manager, |number| {
@@ -77,6 +81,7 @@ impl Qp {
                     inline: cap.max_inline_data,
                 },
                 number,
+                semantics: pd.context.settings.semantics,
             };
             let observer = reporter.clone();
             let state = QpState {
@@ -125,6 +130,7 @@ impl Qp {
     pub(super) fn reset(&self) {
         self.forget_peer();
         self.pair.reset();
+        self.reporter.forget_connection();
         self.reporter.tell_owner(Event::Ended { end: &End::Aborted, was_established: false });
     }
 }
@@ -151,15 +157,19 @@ fn granted(asked: ibv_qp_cap, has_srq: bool) -> ibv_qp_cap {
     const MIN_INLINE: u32 = 64;
     let own = |count: u32| if has_srq { 0 } else { count.max(1) };
     ibv_qp_cap {
-        max_send_wr: asked.max_send_wr.max(1),
-        max_recv_wr: own(asked.max_recv_wr),
+        max_send_wr: granted_depth(asked.max_send_wr),
+        max_recv_wr: own(granted_depth(asked.max_recv_wr)),
         max_send_sge: asked.max_send_sge.max(1),
         max_recv_sge: own(asked.max_recv_sge),
         max_inline_data: asked.max_inline_data.max(MIN_INLINE),
     }
 }
 
-/// Calls `create` with the extended form of `plain`, and copies the capacity back.
+pub(super) fn granted_depth(asked: u32) -> u32 {
+    if asked <= limits::QUEUE_DEPTH { asked.next_power_of_two() } else { asked }
+}
+
+/// Calls `create` with the extended form of `plain`, and copies back what that has filled in.
 pub(crate) fn with_extended<T>(
     pd: *mut ibv_pd,
     plain: &mut ibv_qp_init_attr,
@@ -178,7 +188,10 @@ pub(crate) fn with_extended<T>(
         pd,
         ..Default::default()
     };
-    create(&mut extended).inspect(|_| plain.cap = extended.cap)
+    let created = create(&mut extended)?;
+    let ibv_qp_init_attr_ex { send_cq, recv_cq, srq, cap, .. } = extended;
+    *plain = ibv_qp_init_attr { send_cq, recv_cq, srq, cap, ..*plain };
+    Ok(created)
 }
 
 pub(crate) unsafe extern "C" fn ibv_create_qp(

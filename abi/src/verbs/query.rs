@@ -6,6 +6,7 @@ use std::{
     hash::{DefaultHasher, Hash, Hasher},
     mem::offset_of,
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    sync::LazyLock,
 };
 
 use iwarp_rnic::{ReadDepths, limits};
@@ -54,9 +55,12 @@ pub(crate) fn gid_of(address: IpAddr) -> ibv_gid {
 
 /// A locally administered EUI-64 that differs between hosts, in network byte order.
 fn guid() -> u64 {
-    let mut hasher = DefaultHasher::new();
-    (std::fs::read("/proc/sys/kernel/hostname").ok(), host_address().ok()).hash(&mut hasher);
-    (0x02 << 56 | hasher.finish() >> 8).to_be()
+    static GUID: LazyLock<u64> = LazyLock::new(|| {
+        let mut hasher = DefaultHasher::new();
+        (std::fs::read("/proc/sys/kernel/hostname").ok(), host_address().ok()).hash(&mut hasher);
+        (0x02 << 56 | hasher.finish() >> 8).to_be()
+    });
+    *GUID
 }
 
 fn device_attributes() -> ibv_device_attr {

@@ -5,7 +5,7 @@ use std::sync::{
     atomic::{AtomicU32, Ordering},
 };
 
-use iwarp_rnic::{End, Event, sync::Mutex};
+use iwarp_rnic::{End, Event, ReadDepths, Wait, sync::Mutex};
 use iwarp_sys::*;
 
 use super::{Context, async_event::EventSource};
@@ -19,6 +19,8 @@ pub(crate) struct Reporter {
     /// An `IBV_QPS_*` value.
     pub(super) state: AtomicU32,
     pub(crate) owner: Mutex<Option<Owner>>,
+    /// Those of the connection that rdma_cm has started for it, if any, also after its end.
+    pub(crate) depths: Mutex<Option<ReadDepths>>,
     has_srq: bool,
 }
 
@@ -26,17 +28,32 @@ impl Reporter {
     /// For a queue pair in the state INIT, as an RNIC's begin.
     pub(super) fn new(context: &Context, has_srq: bool) -> Arc<Self> {
         let (source, state) = (EventSource::new(context), AtomicU32::new(IBV_QPS_INIT));
-        Arc::new(Self { source, state, owner: Mutex::new(None), has_srq })
+        Arc::new(Self { source, state, owner: Mutex::new(None), depths: Mutex::new(None), has_srq })
+    }
+
+    /// Whether rdma_cm moves it from state to state.
+    pub(super) fn is_managed(&self) -> bool {
+        self.depths.lock().is_some()
+    }
+
+    pub(super) fn forget_connection(&self) {
+        *self.depths.lock() = None;
     }
 
     pub(super) fn report(&self, event: Event<'_>) {
         match event {
-            Event::Established(..) if self.owner.lock().is_some() => {
+            Event::Established(agreement, _) if self.is_managed() => {
+                *self.depths.lock() = Some(agreement.read_depths);
                 self.state.store(IBV_QPS_RTS, Ordering::Relaxed);
             }
             Event::Ended { end, was_established } => {
                 self.state.store(IBV_QPS_ERR, Ordering::Relaxed);
-                if was_established && !end.is_orderly() {
+                // As in Linux, DISCONNECTED alone tells of a peer that has gone.
+                let is_gone = matches!(
+                    end,
+                    End::Transport(_) | End::Interrupted(_) | End::TimedOut(Wait::Disconnect)
+                );
+                if was_established && !end.is_orderly() && !(is_gone && self.is_managed()) {
                     self.source.raise(error_event(end));
                 }
                 if self.has_srq {

@@ -5,9 +5,9 @@ use std::{ffi::c_int, sync::Arc};
 use iwarp_rnic::SharedReceiveQueue;
 use iwarp_sys::*;
 
-use super::{Pd, Tag, async_event::EventSource};
+use super::{Pd, Tag, async_event::EventSource, granted_depth};
 use crate::{
-    call::{input, invalid, output, pointer, status},
+    call::{in_out, input, invalid, output, pointer, status},
     object::Object,
 };
 
@@ -26,12 +26,14 @@ pub(crate) unsafe extern "C" fn ibv_create_srq(
 ) -> *mut ibv_srq {
     pointer(|| {
         // SAFETY: see the module `verbs`.
-        let (parent, asked) = unsafe { (Pd::get(pd)?, input(attributes)?) };
-        let (source, ibv_srq_attr { max_wr, max_sge, .. }) =
-            (EventSource::new(&parent.context), asked.attr);
+        let (parent, asked) = unsafe { (Pd::get(pd)?, in_out(attributes)?) };
+        let (max_wr, max_sge) = (granted_depth(asked.attr.max_wr), asked.attr.max_sge.max(1));
+        let (source, semantics) =
+            (EventSource::new(&parent.context), parent.context.settings.semantics);
         let subject = source.clone();
         let on_limit = move || subject.raise(IBV_EVENT_SRQ_LIMIT_REACHED);
-        let queue = SharedReceiveQueue::new(&parent.domain, max_wr, max_sge, on_limit)?;
+        let queue = SharedReceiveQueue::new(&parent.domain, max_wr, max_sge, semantics, on_limit)?;
+        (asked.attr.max_wr, asked.attr.max_sge) = (max_wr, max_sge);
         let (context, srq_context) = (parent.context.handle(), asked.srq_context);
         let public = ibv_srq { context, srq_context, pd, ..Default::default() };
         let srq = Srq::new(public, SrqState { queue, source, max_sge, _pd: parent.clone() });

@@ -12,13 +12,17 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use iwarp_abi::{BUILD_ID, LIBRARIES, Library};
+use iwarp_abi::{BUILD_ID, LIBRARIES};
 use rustix::{
     fs::{Mode, StatVfsMountFlags, statvfs},
     process::{geteuid, umask},
 };
 
 use crate::output;
+
+/// A file's name and contents. ThreadSanitizer cannot see our locks, and would take the calls of
+/// libc that they guard for races.
+pub const TSAN_SUPPRESSIONS: (&str, &[u8]) = ("tsan.supp", b"called_from_lib:libibverbs.so.1\n");
 
 const PRIVATE: u32 = 0o700;
 const PUBLIC: u32 = 0o755;
@@ -60,7 +64,8 @@ fn unpack_into(folder: &Path, mode: u32) -> Result<PathBuf> {
         );
         let is_noexec = statvfs(&folder)?.f_flag.contains(StatVfsMountFlags::NOEXEC);
         ensure!(!is_noexec, "its file system is mounted noexec");
-        LIBRARIES.iter().try_for_each(|library| install(&folder, library))?;
+        let libraries = LIBRARIES.iter().map(|library| (library.name, library.bytes));
+        libraries.chain([TSAN_SUPPRESSIONS]).try_for_each(|file| install(&folder, file))?;
         Ok(folder)
     };
     unpack().with_context(|| format!("cannot use {}", folder.display()))
@@ -94,14 +99,14 @@ fn is_protected(file: &fs::Metadata, allow_sticky: bool) -> bool {
 }
 
 /// A file appears whole or not at all, and one that a program has loaded is never written to.
-fn install(folder: &Path, library: &Library) -> io::Result<()> {
-    let path = folder.join(library.name);
+fn install(folder: &Path, (name, contents): (&str, &[u8])) -> io::Result<()> {
+    let path = folder.join(name);
     let is_trusted = fs::symlink_metadata(&path).is_ok_and(|file| is_protected(&file, false));
-    if is_trusted && fs::read(&path).is_ok_and(|bytes| bytes == library.bytes) {
+    if is_trusted && fs::read(&path).is_ok_and(|bytes| bytes == contents) {
         return Ok(());
     }
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(library.bytes)?;
+    file.write_all(contents)?;
     file.as_file().set_permissions(Permissions::from_mode(0o644))?;
     file.persist(path)?;
     Ok(())
