@@ -160,7 +160,8 @@ fn several_unpack_at_once_and_damage_is_repaired() {
         }
     });
     let (folder, _) = home.libraries();
-    assert_eq!(fs::read_dir(&folder).unwrap().count(), iwarp_abi::LIBRARIES.len());
+    // The libraries and ThreadSanitizer's suppressions, and no temporary file.
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), iwarp_abi::LIBRARIES.len() + 1);
     assert_eq!(folder.metadata().unwrap().permissions().mode() & 0o777, 0o700);
     fs::write(folder.join("libibverbs.so.1"), "damaged").unwrap();
     assert_eq!(probe(), PROBED);

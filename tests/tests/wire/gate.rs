@@ -129,7 +129,7 @@ fn sends_that_stay_held_are_logged() {
     if child::argument().is_none() {
         let mut child = Child::spawn("gate::sends_that_stay_held_are_logged", "");
         let line = child.line();
-        assert!(line.starts_with("sends are held"), "{line}");
+        assert!(line.starts_with("peer 127.0.0.1:") && line.contains("sends are held"), "{line}");
         return child.join();
     }
     let (sender, warnings) = mpsc::channel();

@@ -169,14 +169,14 @@ fn responses_that_nobody_reads_do_not_pile_up() {
 }
 
 #[test]
-fn a_window_that_stays_shut_counts_as_death() {
-    capped("limits::a_window_that_stays_shut_counts_as_death", || {
-        let config = config(|it| it.timeouts.dead_peer = Duration::from_secs(1));
-        let (server, listener) =
-            (Endpoint::default(), device().listen(any_port(), &config).unwrap());
-        let _peer = admit(&server, &listener, Peer::dial_with_small_window(listener.address()));
-        server.pair.post(Work::send(server.domain.buffer(1 << 20).unwrap())).unwrap();
-        let end = disconnected(&server);
-        assert!(matches!(end, End::Transport(_)), "{end:?}");
-    });
+fn a_window_that_stays_shut_is_not_death() {
+    const LEN: usize = 8 << 20;
+    let config = config(|it| it.timeouts.dead_peer = Duration::from_secs(1));
+    let (server, listener) = (Endpoint::default(), device().listen(any_port(), &config).unwrap());
+    let mut peer = admit(&server, &listener, Peer::dial_with_small_window(listener.address()));
+    server.pair.post(Work::send(server.domain.buffer(LEN).unwrap())).unwrap();
+    let event = server.pair.events().next_timeout(Duration::from_secs(4));
+    assert!(event.is_none(), "{event:?}");
+    assert_eq!(peer.message().payload.len(), LEN);
+    server.sent().check().unwrap();
 }

@@ -1,6 +1,7 @@
 //! The software device against a scripted peer: what is on the wire, and when.
 
 mod adapters;
+mod changing_memory;
 mod crowds;
 mod extensions;
 mod gate;
