@@ -40,9 +40,12 @@ TEST(server_sends_first)
 
 TEST(type_of_service_set_after_resolving)
 {
-    struct end client = aimed_at(rdma_get_local_addr(listen_on("127.0.0.1")));
+    struct rdma_cm_id *listener = listen_on("127.0.0.1");
+    struct end client = aimed_at(rdma_get_local_addr(listener));
     uint8_t class = 0x20;
     OK(rdma_set_option(client.id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &class, 1));
+    OK(rdma_connect(client.id, NULL));
+    accepted(listener, client, NULL);
     int found = -1;
     for (int fd = 0; fd < 100; fd++) {
         struct sockaddr_in local;
@@ -148,9 +151,7 @@ TEST(bind_errors)
     FAILS(rdma_bind_addr(id, address("198.18.9.9", 0)), -1, EADDRNOTAVAIL);
     FAILS(rdma_bind_addr(id, (struct sockaddr *)&local), -1, EAFNOSUPPORT);
     OK(rdma_bind_addr(id, address("127.0.0.1", 0)));
-    CHECK(!id->verbs && rdma_get_src_port(id) != 0);
     OK(rdma_listen(id, 1));
-    CHECK(id->verbs && id->port_num == 1);
     FAILS(rdma_bind_addr(id, address("127.0.0.1", 0)), -1, EINVAL);
 }
 

@@ -1,7 +1,7 @@
 /* The three event descriptors behave like the kernel's. */
-#include "fixture.h"
+#include "tasks.h"
 
-#include <stdatomic.h>
+#include <sys/epoll.h>
 #include <sys/time.h>
 
 static struct pair p;
@@ -81,6 +81,22 @@ static void polls(const struct source *source)
     FAILS(source->take(), -1, EAGAIN);
 }
 
+static void is_never_writable(const struct source *source)
+{
+    struct pollfd wanted = {.fd = source->descriptor(), .events = POLLIN | POLLOUT};
+    OK(poll(&wanted, 1, 0));
+    source->cause();
+    EQUAL(poll(&wanted, 1, PATIENCE_MS), 1);
+    EQUAL(wanted.revents, POLLIN);
+}
+
+/* libntirpc treats every descriptor that it polls as a socket. */
+static void survives_shutdown(const struct source *source)
+{
+    FAILS(shutdown(source->descriptor(), SHUT_RDWR), -1, ENOTSOCK);
+    polls(source);
+}
+
 static atomic_int signals;
 static void count_signal(int number) { signals += number == SIGALRM; }
 
@@ -100,14 +116,12 @@ static void is_interrupted(const struct source *source)
     OK(source->take());
 }
 
-static atomic_int taker;
 static atomic_bool cleaned_up;
 static void clean_up(void *flag) { *(atomic_bool *)flag = true; }
 
 static void *take_one(void *source)
 {
     pthread_cleanup_push(clean_up, &cleaned_up);
-    taker = gettid();
     OK(((const struct source *)source)->take());
     pthread_cleanup_pop(0);
     return NULL;
@@ -116,18 +130,7 @@ static void *take_one(void *source)
 /* Returns once the thread sleeps in its call. */
 static pthread_t start_taker(const struct source *source)
 {
-    pthread_t thread;
-    char path[64], state = 0;
-    OK(pthread_create(&thread, NULL, take_one, (void *)source));
-    while (!taker)
-        sched_yield();
-    snprintf(path, sizeof path, "/proc/self/task/%d/stat", taker);
-    while (state != 'S') {
-        FILE *file = fopen(path, "r");
-        CHECK(file && fscanf(file, "%*d %*s %c", &state) == 1);
-        fclose(file);
-    }
-    return thread;
+    return start_sleeper(take_one, (void *)source).thread;
 }
 
 static void restarts(const struct source *source)
@@ -180,11 +183,13 @@ static void is_cancelled_early(const struct source *source)
         p = connected();                                                         \
         test(&(struct source){kind##_descriptor, kind##_cause, kind##_take});    \
     }
-#define SOURCE_TESTS(kind)            \
-    SOURCE_TEST(kind, polls)          \
-    SOURCE_TEST(kind, is_interrupted) \
-    SOURCE_TEST(kind, restarts)       \
-    SOURCE_TEST(kind, is_cancelled)   \
+#define SOURCE_TESTS(kind)               \
+    SOURCE_TEST(kind, polls)             \
+    SOURCE_TEST(kind, is_never_writable) \
+    SOURCE_TEST(kind, survives_shutdown) \
+    SOURCE_TEST(kind, is_interrupted)    \
+    SOURCE_TEST(kind, restarts)          \
+    SOURCE_TEST(kind, is_cancelled)      \
     SOURCE_TEST(kind, is_cancelled_early)
 
 SOURCE_TESTS(cm)
@@ -212,4 +217,20 @@ TEST(solicited_only)
     post_receive(&p.server, BUFFER);
     post_send(&p.client, 1, IBV_SEND_SOLICITED);
     OK(cq_take());
+}
+
+TEST(each_event_is_an_edge)
+{
+    p = connected();
+    int set = epoll_create1(0);
+    struct epoll_event event = {.events = EPOLLIN | EPOLLET};
+    OK(epoll_ctl(set, EPOLL_CTL_ADD, cq_descriptor(), &event));
+    for (int i = 0; i < 2; i++) {
+        OK(epoll_wait(set, &event, 1, 0));
+        cq_cause();
+        EQUAL(epoll_wait(set, &event, 1, PATIENCE_MS), 1);
+    }
+    OK(cq_take());
+    OK(cq_take());
+    CHECK(!readable(cq_descriptor(), 0));
 }

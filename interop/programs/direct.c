@@ -93,12 +93,15 @@ static void pass(struct side *from, struct side *to)
 static int listening_ports(void)
 {
     int count = 0;
-    for (int fd = 0; fd < 1024; fd++) {
+    DIR *descriptors = opendir("/proc/self/fd");
+    CHECK(descriptors);
+    for (struct dirent *entry; (entry = readdir(descriptors));) {
         int listens = 0;
         socklen_t len = sizeof listens;
-        getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &len);
+        getsockopt(atoi(entry->d_name), SOL_SOCKET, SO_ACCEPTCONN, &listens, &len);
         count += listens;
     }
+    closedir(descriptors);
     return count;
 }
 
@@ -148,7 +151,8 @@ TEST(thousands_connect)
     enum { PAIRS = 2000 };
     struct rlimit files;
     OK(getrlimit(RLIMIT_NOFILE, &files));
-    files.rlim_cur = files.rlim_max;
+    /* The usual soft limit, which queue pairs on an adapter do not count towards. */
+    files.rlim_cur = 1024;
     OK(setrlimit(RLIMIT_NOFILE, &files));
     static struct side near[PAIRS], far[PAIRS];
     struct queues ours = make_queues(open_device()), theirs = make_queues(open_device());

@@ -57,6 +57,23 @@ TEST(getaddrinfo_hints)
     OK(memcmp(found->ai_dst_addr, hints.ai_dst_addr, hints.ai_dst_len));
 }
 
+TEST(getaddrinfo_returns_only_what_librdmacm_does)
+{
+    struct rdma_addrinfo *found, hints = {.ai_flags = RAI_PASSIVE | RAI_NUMERICHOST};
+    hints.ai_dst_addr = address("127.0.0.1", htons(7));
+    hints.ai_dst_len = sizeof(struct sockaddr_in);
+    OK(rdma_getaddrinfo("127.0.0.1", "7471", &hints, &found));
+    EQUAL(found->ai_flags, RAI_PASSIVE);
+    CHECK(found->ai_src_addr && !found->ai_dst_addr && !found->ai_dst_len);
+}
+
+TEST(getaddrinfo_takes_infiniband_as_a_mere_hint)
+{
+    struct rdma_addrinfo *found, hints = {.ai_family = AF_IB};
+    OK(rdma_getaddrinfo("127.0.0.1", "7471", &hints, &found));
+    EQUAL(found->ai_family, AF_INET);
+}
+
 static void *serve_one(void *listener)
 {
     struct rdma_cm_id *id;
@@ -109,6 +126,32 @@ TEST(refused)
     rdma_destroy_ep(id);
 }
 
+/* A client tries each of the two MPA revisions. */
+static void *hang_up(void *listener)
+{
+    for (int revision = 2; revision > 0; revision--) {
+        int fd = accept(*(int *)listener, NULL, NULL);
+        CHECK(readable(fd, PATIENCE_MS));
+        OK(close(fd));
+    }
+    return NULL;
+}
+
+/* Clients try again on this errno, whatever the event's status. */
+TEST(every_rejection_is_econnrefused)
+{
+    struct sockaddr_in *local = (struct sockaddr_in *)address("127.0.0.1", 0);
+    int fd = socket(AF_INET, SOCK_STREAM, 0);
+    OK(bind(fd, local, sizeof *local) || listen(fd, 1));
+    OK(getsockname(fd, local, &(socklen_t){sizeof *local}));
+    pthread_t server;
+    OK(pthread_create(&server, NULL, hang_up, &fd));
+    struct rdma_cm_id *id = endpoint("127.0.0.1", local->sin_port, 0);
+    FAILS(rdma_connect(id, NULL), -1, ECONNREFUSED);
+    EQUAL(id->event->event, RDMA_CM_EVENT_REJECTED);
+    EQUAL(id->event->status, -ECONNRESET);
+}
+
 /* The suite's network namespace has only loopback. */
 TEST(no_route)
 {
@@ -130,6 +173,17 @@ TEST(listening_keeps_the_chosen_domain)
     OK(rdma_create_ep(&listener, resolve("127.0.0.1", 0, RAI_PASSIVE), pd, NULL));
     OK(rdma_listen(listener, 0));
     CHECK(listener->verbs && listener->pd == pd);
+}
+
+TEST(requests_get_the_domain_that_the_listener_has_by_then)
+{
+    struct rdma_cm_id *listener = endpoint("127.0.0.1", 0, RAI_PASSIVE), *request;
+    OK(rdma_listen(listener, 0));
+    CHECK(listener->pd = ibv_alloc_pd(listener->verbs));
+    OK(rdma_connect(aimed_at(rdma_get_local_addr(listener)).id, NULL));
+    OK(rdma_get_request(listener, &request));
+    CHECK(request->qp->pd == listener->pd);
+    rdma_destroy_ep(request);
 }
 
 TEST(resolving_keeps_the_chosen_domain)

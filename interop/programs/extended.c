@@ -97,7 +97,7 @@ TEST(a_batch_with_a_bad_request_posts_nothing)
     ibv_wr_start(qp);
     add_send(1, 'a');
     ibv_wr_send(qp);
-    ibv_wr_set_sge(qp, ~server.q.mr->lkey, (uintptr_t)server.q.buffer, 1);
+    ibv_wr_set_sge_list(qp, 3, (struct ibv_sge[3]){0});
     EQUAL(ibv_wr_complete(qp), EINVAL);
     ibv_wr_start(qp);
     add_send(2, 'b');

@@ -12,12 +12,20 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdbool.h>
+#include <time.h>
 
 enum { DEPTH = 4, BUFFER = 4096, PATIENCE_MS = 20000 };
 enum {
     ALL_ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
                  IBV_ACCESS_REMOTE_ATOMIC,
 };
+
+static inline long now_ms(void)
+{
+    struct timespec time;
+    OK(clock_gettime(CLOCK_MONOTONIC, &time));
+    return time.tv_sec * 1000 + time.tv_nsec / 1000000;
+}
 
 static inline bool readable(int fd, int timeout_ms)
 {
@@ -81,6 +89,15 @@ static inline struct queues make_queues(struct ibv_context *context)
     return q;
 }
 
+/* Replaces the buffer with zeroed pages. */
+static inline void enlarge(struct queues *q, size_t size)
+{
+    OK(ibv_dereg_mr(q->mr));
+    free(q->buffer);
+    OK(posix_memalign((void **)&q->buffer, sysconf(_SC_PAGESIZE), size));
+    CHECK(q->mr = ibv_reg_mr(q->pd, memset(q->buffer, 0, size), size, ALL_ACCESS));
+}
+
 static inline struct ibv_qp_init_attr qp_attributes(struct ibv_cq *cq)
 {
     return (struct ibv_qp_init_attr){
@@ -101,8 +118,8 @@ static inline struct ibv_wc completion(struct ibv_cq *cq)
 {
     struct ibv_wc wc;
     int count;
-    while ((count = ibv_poll_cq(cq, 1, &wc)) == 0)
-        sched_yield();
+    for (long end = now_ms() + PATIENCE_MS; (count = ibv_poll_cq(cq, 1, &wc)) == 0; sched_yield())
+        CHECK(now_ms() < end);
     EQUAL(count, 1);
     return wc;
 }
@@ -185,15 +202,31 @@ struct pair {
     struct end client, server;
 };
 
-static inline struct pair connect_to(struct rdma_cm_id *listener, const char *ip)
+/* Accepts the request that `client` has made. */
+static inline struct pair accepted(struct rdma_cm_id *listener, struct end client,
+                                   struct rdma_conn_param *answer)
 {
-    struct pair p = {listener, aimed_at(address(ip, rdma_get_src_port(listener))), {0}};
-    OK(rdma_connect(p.client.id, NULL));
-    p.server = with_qp(next_request(listener));
-    OK(rdma_accept(p.server.id, NULL));
+    struct pair p = {listener, client, with_qp(next_request(listener))};
+    OK(rdma_accept(p.server.id, answer));
     OK(await(p.client.id, RDMA_CM_EVENT_ESTABLISHED));
     OK(await(p.server.id, RDMA_CM_EVENT_ESTABLISHED));
     return p;
+}
+
+static inline struct pair connect_to(struct rdma_cm_id *listener, const char *ip)
+{
+    struct end client = aimed_at(address(ip, rdma_get_src_port(listener)));
+    OK(rdma_connect(client.id, NULL));
+    return accepted(listener, client, NULL);
+}
+
+static inline struct pair connected_with(struct rdma_conn_param *offer,
+                                         struct rdma_conn_param *answer)
+{
+    struct rdma_cm_id *listener = listen_on("127.0.0.1");
+    struct end client = aimed_at(rdma_get_local_addr(listener));
+    OK(rdma_connect(client.id, offer));
+    return accepted(listener, client, answer);
 }
 
 static inline struct pair connected(void)

@@ -1,5 +1,5 @@
 /* Destruction at awkward moments. Each test frees all that it made, so any leak is the library's. */
-#include "fixture.h"
+#include "tasks.h"
 
 static void destroy_id(struct rdma_cm_id *id)
 {
@@ -126,4 +126,80 @@ TEST(an_endpoint_with_queues_of_its_own)
     CHECK(id->qp && id->send_cq && id->recv_cq);
     rdma_destroy_ep(id);
     rdma_free_devices(rdma_get_devices(NULL));
+}
+
+/* rdma_destroy_qp frees what the identifier's fields name, and each object once. */
+TEST(an_identifier_with_one_queue_in_both_fields)
+{
+    struct end end = aimed_at(address("127.0.0.1", htons(7)));
+    end.id->send_cq = end.id->recv_cq = end.q.cq;
+    end.id->send_cq_channel = end.id->recv_cq_channel = end.q.channel;
+    int fd = end.q.channel->fd;
+    rdma_destroy_qp(end.id);
+    FAILS(fcntl(fd, F_GETFD), -1, EBADF);
+    OK(ibv_dereg_mr(end.q.mr));
+    OK(ibv_dealloc_pd(end.q.pd));
+    free(end.q.buffer);
+    destroy_id(end.id);
+}
+
+static void *take_completion_events(void *channel)
+{
+    struct ibv_cq *cq;
+    void *context;
+    while (ibv_get_cq_event(channel, &cq, &context) == 0)
+        ibv_ack_cq_events(cq, 1);
+    return NULL;
+}
+
+static void *take_asynchronous_events(void *context)
+{
+    struct ibv_async_event event;
+    while (ibv_get_async_event(context, &event) == 0)
+        ibv_ack_async_event(&event);
+    return NULL;
+}
+
+/* Programs wake their event threads by a flush, and destroy everything without joining them. */
+TEST(under_threads_that_take_events)
+{
+    for (int round = 0; round < 20; round++) {
+        struct queues q = make_queues(open_device());
+        struct ibv_qp_init_attr asked = qp_attributes(q.cq);
+        OK(ibv_resize_cq(q.cq, 1));
+        struct ibv_qp *qp = ibv_create_qp(q.pd, &asked);
+        CHECK(qp);
+        struct ibv_recv_wr empty = {0}, *bad;
+        /* Their flush overflows the queue, which is an asynchronous event. */
+        for (int i = 0; i <= q.cq->cqe; i++)
+            OK(ibv_post_recv(qp, &empty, &bad));
+        OK(ibv_req_notify_cq(q.cq, 0));
+        struct sleeper takers[] = {
+            start_sleeper(take_completion_events, q.channel),
+            start_sleeper(take_asynchronous_events, q.context),
+        };
+        OK(ibv_modify_qp(qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE));
+        OK(ibv_destroy_qp(qp));
+        destroy_queues(&q);
+        OK(ibv_close_device(q.context));
+        for (size_t i = 0; i < COUNT(takers); i++) {
+            await_sleep(takers[i].id);
+            OK(pthread_cancel(takers[i].thread));
+            OK(pthread_join(takers[i].thread, NULL));
+        }
+    }
+}
+
+/* Each part of a result is from malloc, so a program may keep one, or put in its own. */
+TEST(an_address_that_outlives_its_result)
+{
+    struct rdma_addrinfo *found;
+    OK(rdma_getaddrinfo("127.0.0.1", "7", NULL, &found));
+    struct sockaddr *kept = found->ai_dst_addr;
+    found->ai_dst_addr = NULL;
+    found->ai_dst_canonname = strdup("ours");
+    OK(rdma_getaddrinfo("127.0.0.1", "8", NULL, &found->ai_next));
+    rdma_freeaddrinfo(found);
+    OK(memcmp(kept, address("127.0.0.1", htons(7)), sizeof(struct sockaddr_in)));
+    free(kept);
 }

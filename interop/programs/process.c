@@ -1,15 +1,7 @@
 /* The library as a guest in a process: threads, signals, descriptors and fork. */
-#include "fixture.h"
+#include "tasks.h"
 
-#include <sys/wait.h>
-
-static void expect_success(pid_t child)
-{
-    int status;
-    CHECK(child > 0);
-    EQUAL(waitpid(child, &status, 0), child);
-    OK(status);
-}
+#include <sys/mman.h>
 
 TEST(no_thread_before_it_is_needed)
 {
@@ -159,4 +151,103 @@ TEST(a_cancel_waits_for_the_call_to_return)
     OK(pthread_create(&thread, NULL, destroy_with_a_cancel_pending, &p));
     OK(pthread_join(thread, &result));
     CHECK(result == PTHREAD_CANCELED);
+}
+
+/* As a daemon does: the child closes what it has inherited, and its own files get those numbers. */
+TEST(a_second_fork_leaves_the_programs_descriptors_alone)
+{
+    enum { FIRST = 3, END = 128 };
+    struct pair p = connected();
+    pid_t child = fork();
+    if (child == 0) {
+        for (int fd = FIRST; fd < END; fd++)
+            close(fd);
+        for (int fd = FIRST; fd < END; fd++)
+            EQUAL(open("/dev/zero", O_RDONLY), fd);
+        pid_t grandchild = fork();
+        if (grandchild != 0)
+            expect_success(grandchild);
+        for (int fd = FIRST; fd < END; fd++)
+            EQUAL(read(fd, (char[3]){0}, 3), 3);
+        exit(0);
+    }
+    expect_success(child);
+    exchange(&p.client, &p.server);
+}
+
+static void expect_sigpipe(sighandler_t disposition)
+{
+    struct sigaction action;
+    connected();
+    OK(sigaction(SIGPIPE, NULL, &action));
+    CHECK(action.sa_handler == disposition);
+}
+
+/* The suite starts `iwarp run` with these dispositions. */
+TEST(an_ignored_sigpipe_is_inherited) { expect_sigpipe(SIG_IGN); }
+TEST(a_default_sigpipe_is_inherited) { expect_sigpipe(SIG_DFL); }
+
+static void *live_a_connections_life(void *unused)
+{
+    enum { SIZE = 1 << 20 };
+    struct pair p = connected();
+    struct queues *near = &p.client.q, *far = &p.server.q;
+    enlarge(near, SIZE);
+    enlarge(far, SIZE);
+    exchange(&p.client, &p.server);
+    uintptr_t start = (uintptr_t)far->buffer;
+    OK(rdma_post_write(p.client.id, NULL, near->buffer, SIZE, near->mr, 0, start, far->mr->rkey));
+    OK(rdma_post_read(p.client.id, NULL, near->buffer, SIZE, near->mr, 0, start, far->mr->rkey));
+    EQUAL(completion(near->cq).status, IBV_WC_SUCCESS);
+    EQUAL(completion(near->cq).status, IBV_WC_SUCCESS);
+    OK(rdma_disconnect(p.client.id));
+    OK(await(p.server.id, RDMA_CM_EVENT_DISCONNECTED));
+    destroy_pair(&p);
+    return unused;
+}
+
+TEST(calls_fit_on_the_smallest_stack)
+{
+    pthread_attr_t attributes;
+    pthread_t thread;
+    OK(pthread_attr_init(&attributes));
+    OK(pthread_attr_setstacksize(&attributes, PTHREAD_STACK_MIN));
+    /* A large frame must not reach past the guard. */
+    OK(pthread_attr_setguardsize(&attributes, 1 << 20));
+    OK(pthread_create(&thread, &attributes, live_a_connections_life, NULL));
+    OK(pthread_join(thread, NULL));
+}
+
+static char *protected_page;
+static int faults[2];
+
+static void unprotect(int number, siginfo_t *fault, void *context)
+{
+    (void)context;
+    CHECK(number == SIGSEGV && (size_t)((char *)fault->si_addr - protected_page) < BUFFER);
+    OK(mprotect(protected_page, BUFFER, PROT_READ | PROT_WRITE));
+    EQUAL(write(faults[1], "", 1), 1);
+}
+
+/* The server makes no call, so the thread that faults is the library's. */
+TEST(the_programs_sigsegv_handler_runs)
+{
+    struct link link = fork_connected(BUFFER);
+    if (link.child == 0) {
+        post_receive(&link.end, 0);
+        EQUAL(completion(link.end.q.cq).status, IBV_WC_SUCCESS);
+        strcpy(link.end.q.buffer, "placed");
+        post_write(&link, BUFFER);
+        post_send(&link.end, 0, 0);
+        pause();
+    }
+    OK(pipe(faults));
+    OK(sigaction(SIGSEGV, &(struct sigaction){.sa_sigaction = unprotect, .sa_flags = SA_SIGINFO}, NULL));
+    OK(mprotect(protected_page = link.end.q.buffer, BUFFER, PROT_NONE));
+    post_receive(&link.end, 0);
+    post_send(&link.end, 0, 0);
+    CHECK(readable(faults[0], PATIENCE_MS));
+    EQUAL(completion(link.end.q.cq).status, IBV_WC_SUCCESS);
+    EQUAL(completion(link.end.q.cq).status, IBV_WC_SUCCESS);
+    OK(strcmp(link.end.q.buffer, "placed"));
 }

@@ -210,11 +210,76 @@ TEST(send_longer_than_its_receive)
     expect_termination(IBV_EVENT_QP_FATAL, IBV_EVENT_QP_REQ_ERR);
 }
 
-/* An adapter would report this in a completion; see docs/programs.md. */
-TEST(wrong_local_key_fails_the_post)
+/* The request before it succeeds, and the one after it is flushed. */
+static void expect_protection_error(struct ibv_send_wr wrong)
+{
+    struct ibv_send_wr first = {.wr_id = 1, .opcode = IBV_WR_RDMA_WRITE, .next = &wrong};
+    struct ibv_send_wr last = {.wr_id = 3, .opcode = IBV_WR_RDMA_WRITE};
+    wrong.next = &last;
+    succeed(first, IBV_WC_RDMA_WRITE);
+    struct ibv_wc wc = completion(p.client.q.cq);
+    EQUAL(wc.wr_id, wrong.wr_id);
+    EQUAL(wc.status, IBV_WC_LOC_PROT_ERR);
+    EQUAL(completion(p.client.q.cq).status, IBV_WC_WR_FLUSH_ERR);
+    await(p.client.id, RDMA_CM_EVENT_DISCONNECTED);
+    await(p.server.id, RDMA_CM_EVENT_DISCONNECTED);
+    EQUAL(state_of(p.client.id->qp), IBV_QPS_ERR);
+}
+
+TEST(wrong_local_key_fails_in_a_completion)
+{
+    enum ibv_wr_opcode opcodes[] = {IBV_WR_SEND, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ};
+    for (size_t i = 0; i < COUNT(opcodes); i++) {
+        p = connected();
+        struct ibv_send_wr wr = request(opcodes[i], 1);
+        local.lkey = ~local.lkey;
+        expect_protection_error(wr);
+    }
+}
+
+TEST(source_past_the_end_fails_in_a_completion)
 {
     p = connected();
-    struct ibv_send_wr wr = request(IBV_WR_SEND, 1);
-    local.lkey = ~local.lkey;
-    expect_bad_send(wr);
+    expect_protection_error(request(IBV_WR_RDMA_WRITE, BUFFER + 1));
+}
+
+/* Sends `length` bytes to a receive of BUFFER bytes, of which 8 are in its region. */
+static struct ibv_wc receive_with_overhang(uint32_t length)
+{
+    static const char untouched[BUFFER - 8];
+    p = connected();
+    struct ibv_mr *mr = ibv_reg_mr(p.server.q.pd, p.server.q.buffer, 8, IBV_ACCESS_LOCAL_WRITE);
+    CHECK(mr);
+    struct ibv_sge sge = {(uintptr_t)mr->addr, BUFFER, mr->lkey};
+    struct ibv_recv_wr wr = {.sg_list = &sge, .num_sge = 1}, *bad;
+    OK(ibv_post_recv(p.server.id->qp, &wr, &bad));
+    memset(p.client.q.buffer, 0xff, BUFFER);
+    post_send(&p.client, length, 0);
+    struct ibv_wc wc = completion(p.server.q.cq);
+    OK(memcmp(p.server.q.buffer + 8, untouched, sizeof untouched));
+    return wc;
+}
+
+TEST(a_receive_may_overhang_its_region)
+{
+    struct ibv_wc wc = receive_with_overhang(8);
+    EQUAL(wc.status, IBV_WC_SUCCESS);
+    EQUAL(wc.byte_len, 8);
+    OK(memcmp(p.server.q.buffer, p.client.q.buffer, 8));
+}
+
+TEST(a_message_may_not_overhang_the_region)
+{
+    EQUAL(receive_with_overhang(9).status, IBV_WC_LOC_PROT_ERR);
+}
+
+TEST(a_receive_with_a_wrong_key_fails_when_it_is_needed)
+{
+    p = connected();
+    struct ibv_sge sge = {(uintptr_t)p.server.q.buffer, BUFFER, ~p.server.q.mr->lkey};
+    struct ibv_recv_wr wr = {.sg_list = &sge, .num_sge = 1}, *bad;
+    OK(ibv_post_recv(p.server.id->qp, &wr, &bad));
+    succeed(request(IBV_WR_RDMA_READ, 1), IBV_WC_RDMA_READ);
+    post_send(&p.client, 1, 0);
+    EQUAL(completion(p.server.q.cq).status, IBV_WC_LOC_PROT_ERR);
 }

@@ -2,22 +2,34 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from harness import Case, Failure, Host, expect, iwarp
+from harness import Case, Failure, Host, Process, expect, iwarp
 
 PROGRAMS = Path(__file__).resolve().parent.parent / "programs"
 COMPILE = ["cc", "-g", "-Wall", "-Wextra", "-Werror", "-pthread"]
 LIBRARIES = ["-lrdmacm", "-libverbs"]
 TEST_TIMEOUT = 30
+# The tests of this program only wait, and for up to half a minute.
+PAUSES = "pauses"
+PAUSE_TIMEOUT = 90
 # What every test of a program must log.
 LOGS = {"unsupported": "iwarp does not support"}
+# The ephemeral ports of a program's network namespace.
+PORT_RANGES = {"ports": "40000 40099"}
+# What starts `iwarp run` for a test.
+LAUNCHERS = {
+    "a_default_sigpipe_is_inherited": ["env", "--default-signal=PIPE"],
+    "an_ignored_sigpipe_is_inherited": ["env", "--ignore-signal=PIPE"],
+}
 
 
 def cases() -> Iterator[Case]:
     for source in sorted(PROGRAMS.glob("*.c")):
-        yield Case(source.stem, partial(run_program, source.stem))
+        run = run_side_by_side if source.stem == PAUSES else run_program
+        yield Case(source.stem, partial(run, source.stem))
 
 
 def build(name: str) -> tuple[str, list[str]]:
@@ -33,18 +45,39 @@ def build(name: str) -> tuple[str, list[str]]:
 def run_program(name: str) -> str:
     """Runs each test in a process of its own."""
     program, tests = build(name)
+    if name in PORT_RANGES:
+        Path("/proc/sys/net/ipv4/ip_local_port_range").write_text(PORT_RANGES[name])
     failures = []
     for test in tests:
         try:
-            run_test(program, test, LOGS.get(name, ""))
+            with start(program, test, TEST_TIMEOUT) as process:
+                judge(process, LOGS.get(name, ""))
         except Failure as failure:
             failures += [f"{test}: {failure}", *getattr(failure, "__notes__", [])]
     expect(not failures, "\n".join(failures))
     return f"{len(tests)} tests"
 
 
-def run_test(program: str, test: str, log: str) -> None:
-    with Host().spawn(*iwarp("run", program, test), nobody=True, timeout=TEST_TIMEOUT) as process:
-        process.finish()
-        expect(log in process.stderr, f"the log lacks {log!r}")
-        expect("panicked" not in process.stderr, "the library panicked")
+def run_side_by_side(name: str) -> str:
+    program, tests = build(name)
+    failures = []
+    with ExitStack() as running:
+        processes = [running.enter_context(start(program, test, PAUSE_TIMEOUT)) for test in tests]
+        for test, process in zip(tests, processes, strict=True):
+            try:
+                judge(process, "")
+            except Failure as failure:
+                failures += [f"{test}: {failure}", *process.output.splitlines()[-15:]]
+    expect(not failures, "\n".join(failures))
+    return f"{len(tests)} tests"
+
+
+def start(program: str, test: str, timeout: float) -> Process:
+    command = [*LAUNCHERS.get(test, []), *iwarp("run", program, test)]
+    return Host().spawn(*command, nobody=True, timeout=timeout)
+
+
+def judge(process: Process, log: str) -> None:
+    process.finish()
+    expect(log in process.stderr, f"the log lacks {log!r}")
+    expect("panicked" not in process.stderr, "the library panicked")

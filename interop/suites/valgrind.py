@@ -27,9 +27,10 @@ NEED_OWN_PROCESS = {
 
 
 def cases() -> Iterator[Case]:
-    yield Case("lifetimes", partial(memcheck, "lifetimes", LEAKS))
+    for name in ("lifetimes", "recent"):
+        yield Case(name, partial(memcheck, name, LEAKS))
     # These leave their objects for the exit to clean up.
-    for name in ("direct", "extended", "extensions", "work"):
+    for name in ("direct", "extended", "extensions", "identifiers", "queues", "work"):
         yield Case(name, partial(memcheck, name, ["--leak-check=no"]))
 
 
