@@ -4,11 +4,14 @@ use std::{
     cell::{Cell, UnsafeCell},
     mem::{self, ManuallyDrop},
     ops::Deref,
-    sync::{Arc, Condvar, PoisonError},
-    time::Duration,
+    sync::Arc,
+    time::{Duration, Instant},
 };
 
-use iwarp_rnic::{Generation, log, sync::Mutex};
+use iwarp_rnic::{
+    Generation, lock_order, log,
+    sync::{Condvar, Mutex},
+};
 
 use crate::call::{BUSY, INVALID, Result};
 
@@ -40,17 +43,17 @@ impl<C, S> Object<C, S> {
         Arc::as_ptr(self).cast_mut().cast()
     }
 
-    /// The program's reference, on loan.
+    /// The program's reference.
     ///
     /// # Safety
     /// `public` is null, or was [published](Self::publish) and is not destroyed meanwhile.
     #[inline]
-    pub(crate) unsafe fn get(public: *mut C) -> Result<Loan<Self>> {
+    pub(crate) unsafe fn get(public: *mut C) -> Result<Borrowed<Self>> {
         if public.is_null() {
             return Err(INVALID);
         }
         // SAFETY: the pointer came from `Arc::into_raw`, and the count is left as it is.
-        Ok(Loan(ManuallyDrop::new(unsafe { Arc::from_raw(public.cast_const().cast()) })))
+        Ok(Borrowed(ManuallyDrop::new(unsafe { Arc::from_raw(public.cast_const().cast()) })))
     }
 
     /// A new reference, unless `public` is null.
@@ -59,7 +62,7 @@ impl<C, S> Object<C, S> {
     /// As for [`get`](Self::get).
     pub(crate) unsafe fn share(public: *mut C) -> Option<Arc<Self>> {
         // SAFETY: the caller's promise is the one needed.
-        unsafe { Self::get(public) }.ok().map(|loan| loan.clone())
+        unsafe { Self::get(public) }.ok().map(|borrowed| borrowed.clone())
     }
 
     /// For the macro [`public`].
@@ -84,9 +87,9 @@ impl<C, S> Object<C, S> {
         close: impl FnOnce(&Arc<Self>) -> Result<bool>,
     ) -> Result<()> {
         // SAFETY: the caller's promise is the one needed.
-        let loan = unsafe { Self::get(public) }?;
-        if loan.creator.is_current() && close(&loan)? {
-            drop(ManuallyDrop::into_inner(loan.0));
+        let borrowed = unsafe { Self::get(public) }?;
+        if borrowed.creator.is_current() && close(&borrowed)? {
+            drop(ManuallyDrop::into_inner(borrowed.0));
         }
         Ok(())
     }
@@ -129,9 +132,9 @@ macro_rules! public {
 pub(crate) use public;
 
 /// A reference that the program holds, lent for one call.
-pub(crate) struct Loan<T>(ManuallyDrop<Arc<T>>);
+pub(crate) struct Borrowed<T>(ManuallyDrop<Arc<T>>);
 
-impl<T> Deref for Loan<T> {
+impl<T> Deref for Borrowed<T> {
     type Target = Arc<T>;
 
     #[inline]
@@ -143,7 +146,7 @@ impl<T> Deref for Loan<T> {
 /// Counts an object's events that the program has taken and not yet acknowledged.
 #[derive(Default)]
 pub(crate) struct Unacknowledged {
-    state: Mutex<Taken>,
+    state: Mutex<lock_order::Leaf, Taken>,
     settled: Condvar,
 }
 
@@ -182,9 +185,8 @@ impl Unacknowledged {
     /// rdma-core waits for ever. So does this, unless the caller would be waiting for itself.
     pub(crate) fn settle(&self) -> bool {
         let is_unsettled = |taken: &mut Taken| taken.count > 0;
-        let waited =
-            self.settled.wait_timeout_while(self.state.lock(), Self::PATIENCE, is_unsettled);
-        let (taken, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        let deadline = Instant::now() + Self::PATIENCE;
+        let taken = self.settled.wait_while(self.state.lock(), Some(deadline), is_unsettled);
         if taken.count == 0 {
             return true;
         }
@@ -193,7 +195,7 @@ impl Unacknowledged {
             return false;
         }
         log::warn(None, "destroying an object waits for another thread to acknowledge its events");
-        drop(self.settled.wait_while(taken, is_unsettled));
+        drop(self.settled.wait_while(taken, None, is_unsettled));
         true
     }
 }

@@ -6,21 +6,19 @@ use std::{
         Once,
         atomic::{AtomicPtr, Ordering},
     },
-    time::Duration,
 };
 
-use iwarp_rnic::{Config, Generation, Semantics, settings};
+use iwarp_rnic::{Config, Device, Generation, Semantics, settings};
 use tracing_subscriber::{filter::Targets, prelude::*};
 
 use crate::call::{INVALID, Result};
-
-/// The `rnr_retry` that never gives up.
-const FOR_EVER: u8 = 7;
 
 /// Logs warnings, or what `IWARP_LOG` asks for, to standard error.
 pub(crate) fn start_log() {
     static STARTED: Once = Once::new();
     STARTED.call_once(|| {
+        // The device prints the counts of repeated warnings at exit.
+        Device::get();
         let asked = env::var("IWARP_LOG").ok().filter(|filter| !filter.is_empty());
         let parsed = asked.map(|filter| filter.parse::<Targets>()).transpose();
         let quiet = Targets::new().with_default(tracing::Level::WARN);
@@ -33,37 +31,21 @@ pub(crate) fn start_log() {
     });
 }
 
-/// What the `IWARP_*` variables ask for. Where they are silent, the device is as patient as an
-/// adapter: a stopped or slow peer loses nothing.
+/// What the `IWARP_*` variables ask for.
 pub(crate) struct Settings {
     pub(crate) config: Config,
     pub(crate) semantics: Semantics,
-    has_receive_timeout: bool,
 }
 
 impl Settings {
     pub(crate) fn read() -> Result<Self> {
         start_log();
         iwarp_rnic::keep_sockets_above_the_soft_limit();
-        let mut defaults = Config::default();
-        defaults.timeouts.frame = Duration::MAX;
-        let config = settings::apply_env(defaults).map_err(|invalid| {
+        let (config, semantics) = settings::for_verbs_from_env().map_err(|invalid| {
             tracing::error!("{invalid}");
             INVALID
         })?;
-        let is_set = |name| env::var_os(name).is_some_and(|value| !value.is_empty());
-        let mut semantics = Semantics::VERBS;
-        semantics.outlasts_linger = !is_set("IWARP_LINGER");
-        Ok(Self { config, semantics, has_receive_timeout: is_set("IWARP_RECEIVE_TIMEOUT") })
-    }
-
-    /// The configuration of a connection whose program has given this `rnr_retry`.
-    pub(crate) fn config_for(&self, rnr_retry: Option<u8>) -> Config {
-        let mut config = self.config.clone();
-        if !self.has_receive_timeout && rnr_retry.is_none_or(|count| count >= FOR_EVER) {
-            config.timeouts.no_receive = Duration::MAX;
-        }
-        config
+        Ok(Self { config, semantics })
     }
 }
 

@@ -9,10 +9,8 @@ mod completion;
 mod context;
 mod cq;
 mod cq_ex;
-mod direct;
 mod memory;
 mod modify;
-mod numbers;
 mod post;
 mod qp;
 mod qp_ex;
@@ -22,6 +20,6 @@ mod section;
 mod srq;
 
 pub(crate) use self::{
-    async_event::*, buffer::*, context::*, cq::*, memory::*, modify::*, numbers::Manager, qp::*,
+    async_event::*, buffer::*, context::*, cq::*, memory::*, modify::*, qp::*,
     qp_ex::ibv_qp_to_qp_ex, query::*, srq::*,
 };

@@ -7,7 +7,7 @@ use std::{
     sync::{Arc, OnceLock, Weak},
 };
 
-use iwarp_rnic::sync::Mutex;
+use iwarp_rnic::{lock_order, sync::Mutex};
 
 use crate::{
     call::{Errno, INVALID, Result, guard},
@@ -56,7 +56,7 @@ pub(crate) fn for_event(attempt: impl Fn() -> Result<Attempt> + Copy) -> c_int {
 /// This process's channels of one kind by address, with an empty entry for a destroyed one. An
 /// event thread may wake, or make its next call, just after another thread has destroyed its
 /// channel, as in rping, and must not touch that memory.
-pub(crate) struct Directory<T>(PerProcess<Mutex<HashMap<usize, Weak<T>>>>);
+pub(crate) struct Directory<T>(PerProcess<Mutex<lock_order::Leaf, HashMap<usize, Weak<T>>>>);
 
 impl<T: Send + Sync + 'static> Directory<T> {
     pub(crate) const fn new() -> Self {

@@ -14,7 +14,7 @@ use iwarp_rdmap::{Outcome, Request, Stag, Stream};
 use self::held::Holding;
 pub use self::input::Consumed;
 use crate::{
-    Agreement, Config, ConnectRequest, End, Farewell, Host, Role, Rtr, Wait, Warning,
+    Agreement, Config, ConnectRequest, End, Host, Linger, Role, Rtr, Wait, Warning,
     initiator::Initiator,
     quirks::{FinDelay, NUDGES, REDIALS},
     receiver::Receiver,
@@ -445,7 +445,7 @@ impl<T> Connection<T> {
             return Some(Action::Redial);
         }
         let Phase::Open(open) = &mut self.phase else { return None };
-        let has_said_all = self.disconnecting
+        let has_sent_all = self.disconnecting
             && self.established
             && match &open.sender {
                 Sender::Gated(_) => true,
@@ -454,7 +454,7 @@ impl<T> Connection<T> {
                 }
                 Sender::Finished => false,
             };
-        let now = has_said_all.then(now)?;
+        let now = has_sent_all.then(now)?;
         // The delay starts once, so that a peer that keeps sending cannot put the FIN off.
         let delay = mem::take(&mut self.fin_delay).left(now);
         if !delay.is_zero() {
@@ -476,7 +476,7 @@ impl<T> Connection<T> {
         unsent: Option<Vec<u8>>,
         now: Instant,
         host: &mut impl Host<Tag = T>,
-    ) -> Farewell {
+    ) -> Linger {
         let end = self.end.get_or_insert(End::Aborted).clone();
         // The peer has accepted, and may well have closed again before it could be answered.
         if !self.established && self.is_agreed() && !matches!(end, End::TerminateSent(_)) {
@@ -489,31 +489,30 @@ impl<T> Connection<T> {
             _ => self.config.timeouts.linger,
         };
         let deadline = after(now, linger);
-        let farewell = match (phase, unsent) {
-            (Phase::Closed, _) => return Farewell::new(Vec::new(), now),
+        let lingering = match (phase, unsent) {
+            (Phase::Closed, _) => return Linger::new(Vec::new(), now),
             (Phase::Open(mut open), Some(mut output)) => {
                 output.append(&mut self.startup);
                 output.append(&mut self.hidden);
                 if let End::TerminateSent(terminate) = &end {
                     open.sender.terminate(&mut self.stream, terminate, &mut output);
                 }
-                let mut farewell = Farewell::new(output, deadline);
+                let mut lingering = Linger::new(output, deadline);
                 if matches!(end, End::Aborted) {
                     let delayed = now + self.fin_delay.left(now).min(linger / 2);
-                    farewell.not_before = self.timers.deadline(Timer::HalfClose).or(Some(delayed));
+                    lingering.not_before = self.timers.deadline(Timer::HalfClose).or(Some(delayed));
                 }
-                farewell
+                lingering
             }
             (Phase::AwaitingReply { initiator, reply }, _) => {
                 let requested = !self.is_between_transports() && self.written == self.startup_len;
-                let mut farewell =
-                    Farewell::new(Vec::new(), if requested { deadline } else { now });
+                let mut lingering = Linger::new(Vec::new(), if requested { deadline } else { now });
                 if requested && matches!(end, End::Aborted | End::TimedOut(_)) {
-                    farewell.await_reply(initiator, self.config.clone(), reply);
+                    lingering.await_reply(initiator, self.config.clone(), reply);
                 }
-                farewell
+                lingering
             }
-            _ => Farewell::new(Vec::new(), deadline),
+            _ => Linger::new(Vec::new(), deadline),
         };
         tracing::debug!(%end, "connection ended");
         self.timers = Timers::default();
@@ -523,6 +522,6 @@ impl<T> Connection<T> {
         }
         self.too_late.drain(..).for_each(|request| host.completed(request, Outcome::Flushed));
         host.ended(&end, self.established);
-        farewell
+        lingering
     }
 }

@@ -3,16 +3,16 @@
 //! A [`Connection`] joins MPA to an RDMAP stream. Its driver feeds it bytes and the time, asks it
 //! for bytes, and carries out its [`Action`]s; memory and events go through a [`Host`]. A
 //! responder first reads the [`ConnectRequest`] with a [`RequestReader`]. Every connection ends
-//! as a [`Farewell`], which sees its last bytes out. The crate owns no socket, thread or clock.
+//! as a [`Linger`], which sees its last bytes out. The crate owns no socket, thread or clock.
 #![forbid(unsafe_code)]
 
 mod agreement;
 mod config;
 mod connection;
 mod end;
-mod farewell;
 mod host;
 mod initiator;
+mod linger;
 mod quirks;
 mod receiver;
 mod responder;
@@ -25,9 +25,9 @@ pub use agreement::{Agreement, Role};
 pub use config::{Config, Established, Timeouts};
 pub use connection::{Action, Connection, Consumed, Stage};
 pub use end::{End, Wait};
-pub use farewell::Farewell;
 pub use host::Host;
 pub use iwarp_mpa::{Revision, Rtr, RtrSet};
 pub use iwarp_rdmap::ReadDepths;
+pub use linger::Linger;
 pub use responder::{ConnectRequest, RequestReader};
 pub use warning::Warning;

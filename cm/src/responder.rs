@@ -5,7 +5,7 @@ use std::time::Instant;
 use iwarp_mpa::{self as mpa, Depth, Enhanced, Kind, Parsed, Startup};
 
 use crate::{
-    Agreement, Config, End, Established, Farewell, ReadDepths, Revision, Role, Rtr, RtrSet,
+    Agreement, Config, End, Established, Linger, ReadDepths, Revision, Role, Rtr, RtrSet,
     agreement::stated_depths, timers::after, words::Words,
 };
 
@@ -85,9 +85,9 @@ impl ConnectRequest {
         config: &Config,
         private_data: &[u8],
         now: Instant,
-    ) -> Result<Farewell, mpa::Error> {
+    ) -> Result<Linger, mpa::Error> {
         let reply = Startup { rejected: true, ..self.answer(config, private_data).0 };
-        Ok(Farewell::new(reply.encode(Kind::Reply)?, after(now, config.timeouts.linger)))
+        Ok(Linger::new(reply.encode(Kind::Reply)?, after(now, config.timeouts.linger)))
     }
 
     /// The Reply that accepts, and what it settles.

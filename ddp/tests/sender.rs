@@ -63,3 +63,12 @@ fn parsing_checks_length_and_version_but_not_reserved_bits() {
         assert!((0..len).all(|cut| Header::parse(&header(1)[..cut]) == Err(Error::Truncated)));
     }
 }
+
+#[test]
+fn no_aligned_word_is_cut_in_two() {
+    for address in 0..8 {
+        let segments = cut(Message::tagged(Stag(1), 0, 0, 1000).in_whole_words(address), 128);
+        assert!(segments[1..].iter().all(|(_, offset, _)| (address + u64::from(*offset)) % 8 == 0));
+        assert_eq!(segments.iter().map(|(_, _, len)| len).sum::<u32>(), 1000);
+    }
+}

@@ -187,22 +187,19 @@ static void watch_a_slot(size_t length)
 TEST(the_last_word_of_a_short_write_comes_last) { watch_a_slot(1024); }
 TEST(the_last_word_of_a_long_write_comes_last) { watch_a_slot(LONG); }
 
-/* Without a CRC, the kernel may copy straight from the source and into the sink. */
+/* Without a CRC the kernel copies long payloads in place, and may cut inside a word. So only the
+ * connection's life and the last word are promised. */
+
+static void write_everything(uint64_t number) { by_write(number % 2 ? LARGE : LARGE / 64); }
 
 TEST(the_source_may_change_without_a_crc)
 {
     OK(setenv("IWARP_CRC", "off", 1));
-    change_the_source(by_write);
+    race(write_everything, flip_a_source_word);
 }
 
 TEST(the_last_word_comes_last_without_a_crc)
 {
     OK(setenv("IWARP_CRC", "off", 1));
     watch_a_slot(LONG);
-}
-
-TEST(words_are_placed_whole_without_a_crc)
-{
-    OK(setenv("IWARP_CRC", "off", 1));
-    race(flip_every_word, watch_every_word);
 }

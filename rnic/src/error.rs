@@ -1,6 +1,6 @@
 use std::io;
 
-use crate::Stag;
+use iwarp_rdmap::Stag;
 
 /// Why a call failed. It has changed nothing.
 #[derive(Debug, thiserror::Error)]
@@ -52,11 +52,11 @@ impl Error {
     }
 }
 
-/// A request that was not posted, with its tag.
+/// A request that was not posted, with its `wr_id`.
 #[derive(Debug)]
 pub struct Refused<T> {
     /// Why not.
     pub error: Error,
-    /// The tag that came with it.
-    pub tag: T,
+    /// What came with it.
+    pub wr_id: T,
 }

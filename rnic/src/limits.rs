@@ -14,7 +14,7 @@ pub const INLINE: u32 = 1024;
 pub const READ_DEPTH: u16 = 128;
 /// Bytes of private data. Revision 1 has room for four more.
 pub const PRIVATE_DATA: u16 = 508;
-/// Sockets in a process that linger for peers that were rejected, have failed or have left.
-pub(crate) const EXPENDABLE_SOCKETS: usize = 1024;
+/// Connections in a process that linger for peers that were rejected, have failed or have left.
+pub(crate) const EXPENDABLE_CONNECTIONS: usize = 1024;
 /// Regions and windows in a process. Half of all keys stay free, so that none returns soon.
 pub const KEYS: u32 = 1 << 23;

@@ -5,11 +5,17 @@ use std::{
     fmt::Display,
     io,
     net::{IpAddr, SocketAddr},
-    sync::MutexGuard,
     time::{Duration, Instant},
 };
 
-use crate::{Cause, End, Wait, os::process::Generation, sync::Mutex};
+use iwarp_cm::{End, Wait};
+use iwarp_rdmap::Cause;
+
+use crate::{
+    lock_order,
+    os::process::Generation,
+    sync::{Mutex, MutexGuard},
+};
 
 /// The target of the lines about failed connections, for programs that report those themselves.
 pub const FAILURES: &str = "iwarp_rnic::failures";
@@ -28,7 +34,7 @@ pub(crate) struct Repeats {
     generation: Generation,
 }
 
-static SEEN: Mutex<BTreeMap<Kind, Repeats>> = Mutex::new(BTreeMap::new());
+static SEEN: Mutex<lock_order::Log, BTreeMap<Kind, Repeats>> = Mutex::new(BTreeMap::new());
 
 pub(crate) fn freeze() -> MutexGuard<'static, BTreeMap<Kind, Repeats>> {
     SEEN.lock()
@@ -82,11 +88,13 @@ fn log(peer: Option<SocketAddr>, text: String, is_failure: bool) {
     print(self::line(kind.0.and(peer), &kind.1, count), kind.2);
 }
 
-/// Prints the counts that have not been.
+/// Prints the counts that have not been. If there are none, a signal handler may call this.
 pub(crate) fn print_counts() {
-    let seen = std::mem::take(&mut *SEEN.lock());
-    for ((host, text, is_failure), repeats) in seen {
-        if repeats.count > 0 && repeats.generation.is_current() {
+    let is_due = |repeats: &Repeats| repeats.count > 0 && repeats.generation.is_current();
+    let seen = SEEN.lock_within(Duration::from_millis(10)).filter(|seen| seen.values().any(is_due));
+    let seen = seen.map(|mut seen| std::mem::take(&mut *seen));
+    for ((host, text, is_failure), repeats) in seen.into_iter().flatten() {
+        if is_due(&repeats) {
             print(line(host, &text, repeats.count), is_failure);
         }
     }

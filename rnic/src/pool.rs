@@ -2,7 +2,7 @@
 
 use std::{cell::Cell, thread::LocalKey};
 
-use crate::sync::Mutex;
+use crate::{lock_order, sync::Mutex};
 
 /// How many spares the process keeps, beyond each thread's one.
 const SHARED_SPARES: usize = 64;
@@ -10,7 +10,7 @@ const SHARED_SPARES: usize = 64;
 /// A thread's own spare is tried first. The shared ones are never waited for.
 pub(crate) struct Pool<T: 'static> {
     own: &'static LocalKey<Cell<Option<Box<T>>>>,
-    shared: Mutex<Vec<Box<T>>>,
+    shared: Mutex<lock_order::Spares, Vec<Box<T>>>,
 }
 
 impl<T: Default> Pool<T> {

@@ -2,7 +2,9 @@
 
 use std::{env, io, path, time::Duration};
 
-use crate::{Config, Established, Revision, Rtr, RtrSet, capture::CaptureFile};
+use iwarp_cm::{Config, Established, Revision, Rtr, RtrSet};
+
+use crate::{carrier::capture::file::CaptureFile, rc::semantics::Semantics};
 
 /// One field of a [`Config`].
 #[derive(Debug)]
@@ -156,8 +158,21 @@ pub fn from_env() -> Result<Config, InvalidSetting> {
     apply_env(Config::default())
 }
 
-/// `config`, changed likewise.
-pub fn apply_env(mut config: Config) -> Result<Config, InvalidSetting> {
+/// The same for a program that was written for an adapter. Where the variables are silent, the
+/// device is as patient as one: a stopped or slow peer loses nothing.
+pub fn for_verbs_from_env() -> Result<(Config, Semantics), InvalidSetting> {
+    let is_unset = |name| env::var_os(name).is_none_or(|value| value.is_empty());
+    let semantics = Semantics {
+        outlasts_linger: is_unset("IWARP_LINGER"),
+        obeys_rnr_retry: is_unset("IWARP_RECEIVE_TIMEOUT"),
+        ..Semantics::VERBS
+    };
+    let mut defaults = Config::default();
+    defaults.timeouts.frame = Duration::MAX;
+    Ok((apply_env(defaults)?, semantics))
+}
+
+fn apply_env(mut config: Config) -> Result<Config, InvalidSetting> {
     SETTINGS.iter().try_for_each(|setting| setting.apply_variable(&mut config))?;
     Ok(config)
 }
@@ -259,6 +274,7 @@ mod tests {
             RtrSet::from_iter([Rtr::Send, Rtr::Read])
         );
         assert_eq!(set("linger", "1.5s").unwrap().timeouts.linger, Duration::from_millis(1500));
+        assert_eq!(set("frame-timeout", "Never").unwrap().timeouts.frame, Duration::MAX);
         let sizes = ["64K", "64kb", "64 KiB", "65536", "65536B"];
         assert_eq!(sizes.map(parse_size), [Some(65536); 5]);
     }

@@ -10,7 +10,7 @@ use iwarp_rnic::{self as rnic, Sge};
 
 use crate::{
     Agreement, Completion, Config, ConnectionInfo, End, Error, PostError, ProtectionDomain,
-    ReadDepths, Result, Stag, Stage, completion::Ticket, completion_queue::Bell,
+    ReadDepths, Result, Stag, Stage, completion::Ticket, completion_queue::Notifier,
     lifecycle::Lifecycle, rdma_core,
 };
 
@@ -26,7 +26,7 @@ pub(crate) enum Device {
 impl Device {
     pub(crate) fn domain(&self) -> Result<Domain> {
         match self {
-            Self::Software => Ok(Domain::Software(rnic::Domain::default())),
+            Self::Software => Ok(Domain::Software(rnic::Device::get().create_pd())),
             Self::RdmaCore(device) => Ok(Domain::RdmaCore(device, device.domain()?)),
         }
     }
@@ -41,7 +41,7 @@ impl Device {
             Self::Software => {
                 let port = rnic::Port::bind(address, rnic::PortOptions::default())?;
                 let observer = move |incoming| observer(Incoming::Software(incoming));
-                rnic::Listener::new(port, config, observer).map(Listener::Software)
+                rnic::Device::get().listen(port, config, observer).map(Listener::Software)
             }
             Self::RdmaCore(device) => {
                 let observer = move |incoming| observer(Incoming::RdmaCore(incoming));
@@ -53,7 +53,7 @@ impl Device {
 
 #[derive(Debug)]
 pub(crate) enum Domain {
-    Software(rnic::Domain),
+    Software(rnic::Pd),
     RdmaCore(&'static rdma_core::Device, Arc<rdma_core::Pd>),
 }
 
@@ -118,10 +118,9 @@ impl Domain {
         on_limit: impl Fn() + Send + Sync + 'static,
     ) -> Result<rnic::SharedReceiveQueue<Ticket>> {
         match self {
-            Self::Software(it) => {
-                rnic::SharedReceiveQueue::new(it, depth, sges, rnic::Semantics::RUST, on_limit)
-                    .map_err(Error::from_rnic)
-            }
+            Self::Software(it) => rnic::Device::get()
+                .create_srq(it, depth, sges, rnic::Semantics::RUST, on_limit)
+                .map_err(Error::from_rnic),
             Self::RdmaCore(..) => Err(Error::Unsupported("shared receive queues")),
         }
     }
@@ -129,17 +128,16 @@ impl Domain {
     pub(crate) fn queue_pair(&self, parts: Parts<'_>) -> Result<QueuePair> {
         match self {
             Self::Software(domain) => {
-                let options = rnic::QueuePairOptions {
-                    domain: domain.clone(),
-                    send_queue: parts.sends.queue.clone(),
-                    receive_queue: parts.receives.queue.clone(),
-                    shared_receives: parts.shared.cloned(),
+                let options = rnic::QpOptions {
+                    pd: domain.clone(),
+                    send_cq: parts.sends.queue.clone(),
+                    recv_cq: parts.receives.queue.clone(),
+                    srq: parts.shared.cloned(),
                     capacity: parts.capacity,
-                    number: parts.number,
                     semantics: rnic::Semantics::RUST,
                 };
                 let observer = move |event: rnic::Event<'_>| report(&parts.lifecycle, event);
-                let pair = rnic::QueuePair::new(options, observer);
+                let pair = rnic::Device::get().create_qp(options, parts.number, observer);
                 pair.map(QueuePair::Software).map_err(Error::from_rnic)
             }
             Self::RdmaCore(device, pd) => {
@@ -179,8 +177,8 @@ pub(crate) struct CompletionQueue {
 }
 
 impl CompletionQueue {
-    pub(crate) fn new(capacity: u32, bell: Arc<Bell>) -> Result<Self> {
-        let queue = rnic::CompletionQueue::new(capacity, move |notice| bell.notify(notice));
+    pub(crate) fn new(capacity: u32, notifier: Arc<Notifier>) -> Result<Self> {
+        let queue = rnic::Device::get().create_cq(capacity, move |notice| notifier.notify(notice));
         Ok(Self { queue: queue.map_err(Error::from_rnic)?, members: Arc::default() })
     }
 
@@ -216,9 +214,9 @@ impl QueuePair {
         data: &[u8],
     ) -> Result<()> {
         match self {
-            Self::Software(pair) => pair
-                .connect_on_stream(rnic::Connected::adopt(stream)?, config, data)
-                .map_err(Error::from_rnic),
+            Self::Software(pair) => {
+                pair.connect_on(rnic::Tcp::adopt(stream)?, config, data).map_err(Error::from_rnic)
+            }
             Self::RdmaCore(_) => Err(Error::Unsupported("starting on a TCP stream")),
         }
     }
@@ -231,7 +229,7 @@ impl QueuePair {
     ) -> Result<()> {
         match (self, incoming) {
             (Self::Software(pair), Incoming::Software(it)) => {
-                pair.accept(it, config, data).map_err(Error::from_rnic)
+                it.accept(pair, config, data).map_err(Error::from_rnic)
             }
             (Self::RdmaCore(pair), Incoming::RdmaCore(it)) => pair.accept(it, config, data),
             _ => Err(Error::invalid("the request came through another device")),
@@ -275,10 +273,19 @@ pub(crate) enum Posting<'a> {
 
 impl Posting<'_> {
     #[inline]
-    pub(crate) fn send(&mut self, work: rnic::Work<'_, Ticket>) -> Result<(), PostError> {
+    pub(crate) fn send(&mut self, work: rnic::WorkRequest<'_, Ticket>) -> Result<(), PostError> {
         match self {
             Self::Software(posting) => Ok(posting.send(work)?),
             Self::RdmaCore(posting) => posting.send(work),
+        }
+    }
+
+    /// Says whether the requests so far leave when this is dropped.
+    #[inline]
+    pub(crate) fn ring_doorbell(&mut self, rings: bool) {
+        match self {
+            Self::Software(posting) => posting.ring_doorbell(rings),
+            Self::RdmaCore(posting) => posting.rings_doorbell = rings,
         }
     }
 

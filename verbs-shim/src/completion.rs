@@ -60,16 +60,16 @@ impl Completion {
     }
 }
 
-impl From<rnic::Completion<Ticket>> for Completion {
+impl From<rnic::WorkCompletion<Ticket>> for Completion {
     #[inline]
-    fn from(done: rnic::Completion<Ticket>) -> Self {
+    fn from(done: rnic::WorkCompletion<Ticket>) -> Self {
         let completion = Self {
-            id: done.tag.id,
+            id: done.wr_id.id,
             kind: done.kind,
             status: Status::from_rnic(done.status),
             len: done.len,
-            buffers: done.tag.buffers,
-            queue_pair: done.queue_pair,
+            buffers: done.wr_id.buffers,
+            queue_pair: done.qpn,
             solicited: done.solicited,
             invalidated: done.invalidated,
             immediate: done.immediate,
@@ -80,7 +80,7 @@ impl From<rnic::Completion<Ticket>> for Completion {
 
 impl From<rnic::Refused<Ticket>> for PostError {
     fn from(refused: rnic::Refused<Ticket>) -> Self {
-        Self { error: Error::from_rnic(refused.error), buffers: refused.tag.buffers }
+        Self { error: Error::from_rnic(refused.error), buffers: refused.wr_id.buffers }
     }
 }
 

@@ -11,7 +11,7 @@ use std::{
 use iwarp_rnic::{self as rnic, Notice};
 
 use self::sleepers::Sleepers;
-use crate::{Completion, Error, Event, Events, Result, backend};
+use crate::{Completion, Error, Event, Events, Result, backend, sync::Tasks};
 
 /// How long a waiter polls before it sleeps: a few round trips, each cheaper than a wake-up.
 const SPIN: Duration = Duration::from_micros(50);
@@ -37,7 +37,7 @@ const SPIN: Duration = Duration::from_micros(50);
 #[derive(Debug, Clone)]
 pub struct CompletionQueue {
     pub(crate) backend: backend::CompletionQueue,
-    bell: Arc<Bell>,
+    notifier: Arc<Notifier>,
 }
 
 /// Which completion an [armed](CompletionQueue::arm) queue tells of.
@@ -52,21 +52,21 @@ pub enum Wake {
 
 /// Where a back end reports on a completion queue.
 #[derive(Debug)]
-pub(crate) struct Bell {
+pub(crate) struct Notifier {
     sleepers: Sleepers,
-    tasks: event_listener::Event,
+    tasks: Tasks,
     channel: Events<()>,
     events: Events,
 }
 
-impl Bell {
+impl Notifier {
     pub(crate) fn notify(&self, notice: Notice) {
         if notice == Notice::Overflow {
             return self.events.push(Event::Overflow);
         }
         self.channel.push(());
         self.sleepers.wake_all();
-        self.tasks.notify(usize::MAX);
+        self.tasks.wake_all();
     }
 }
 
@@ -74,8 +74,8 @@ impl CompletionQueue {
     pub(crate) fn new(capacity: u32) -> Result<Self> {
         let (channel, events) = (Events::new(), Events::new());
         let (sleepers, tasks) = Default::default();
-        let bell = Arc::new(Bell { sleepers, tasks, channel, events });
-        Ok(Self { backend: backend::CompletionQueue::new(capacity, bell.clone())?, bell })
+        let notifier = Arc::new(Notifier { sleepers, tasks, channel, events });
+        Ok(Self { backend: backend::CompletionQueue::new(capacity, notifier.clone())?, notifier })
     }
 
     /// Takes the oldest completion, if there is one. Polling also moves the data of the queue's
@@ -111,13 +111,13 @@ impl CompletionQueue {
             }
         }
         let deadline = started.checked_add(timeout);
-        self.bell.sleepers.wait(deadline, || self.arm(Wake::Any), || self.poll())
+        self.notifier.sleepers.wait(deadline, || self.arm(Wake::Any), || self.poll())
     }
 
     /// Clears the [descriptor](Self::descriptor), and asks that the next completion of the kind
     /// make it readable. Those that are already here do not, so poll once more before sleeping.
     pub fn arm(&self, wake: Wake) -> Result<()> {
-        while self.bell.channel.try_next().is_some() {}
+        while self.notifier.channel.try_next().is_some() {}
         self.backend.queue.arm(match wake {
             Wake::Any => rnic::Wake::Any,
             Wake::Solicited => rnic::Wake::Solicited,
@@ -127,17 +127,17 @@ impl CompletionQueue {
 
     /// Ready when the completion that the queue is armed for has arrived.
     pub(crate) fn listen(&self) -> event_listener::EventListener {
-        self.bell.tasks.listen()
+        self.notifier.tasks.listen()
     }
 
     /// The queue's completion channel, for `poll` or an event loop. Do not read it.
     pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
-        self.bell.channel.descriptor()
+        self.notifier.channel.descriptor()
     }
 
     /// Where an [`Event::Overflow`] is reported.
     pub fn events(&self) -> &Events {
-        &self.bell.events
+        &self.notifier.events
     }
 
     /// Changes its capacity, to no less than the completions that wait.

@@ -6,9 +6,12 @@ mod listener;
 mod options;
 mod pending;
 
-use std::{net::SocketAddr, sync::MutexGuard};
+use std::net::SocketAddr;
 
-use iwarp_rnic::sync::Mutex;
+use iwarp_rnic::{
+    lock_order,
+    sync::{Mutex, MutexGuard},
+};
 
 use self::{
     credit::{Channel, Terms},
@@ -56,7 +59,7 @@ const DEPTH: u32 = 128;
 pub struct Connection {
     pair: QueuePair,
     completions: CompletionQueue,
-    state: Mutex<State>,
+    state: Mutex<lock_order::Connection, State>,
     peer: SocketAddr,
 }
 
@@ -232,15 +235,15 @@ impl Connection {
     /// Waits until `check` finds something. Only completions change what it can find, and each
     /// wakes every waiter, so none depends on another being polled.
     async fn until<T>(&self, mut check: impl FnMut(&mut State) -> Option<T>) -> Result<T> {
-        let mut rung = None;
+        let mut notified = None;
         loop {
             if let Some(found) = check(&mut *self.harvest()?) {
                 return Ok(found);
             }
-            match rung.take() {
-                Some(rung) => rung.await,
+            match notified.take() {
+                Some(notified) => notified.await,
                 None => {
-                    rung = Some(self.completions.listen());
+                    notified = Some(self.completions.listen());
                     self.completions.arm(Wake::Any)?;
                 }
             }

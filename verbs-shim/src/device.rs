@@ -96,7 +96,7 @@ struct Inner {
 impl Device {
     /// The software RNIC, `iwarp0`, which serves every local address.
     pub fn software() -> Self {
-        let name = iwarp_rnic::DEVICE_NAME.into();
+        let name = iwarp_rnic::Device::NAME.into();
         Self(Arc::new(Inner { name, capabilities: SOFTWARE, backend: backend::Device::Software }))
     }
 
@@ -109,13 +109,13 @@ impl Device {
     /// if that is installed.
     pub fn list() -> Vec<Self> {
         let real = rdma_core::devices().unwrap_or_default().iter();
-        let real = real.filter(|device| device.name != iwarp_rnic::DEVICE_NAME).map(Self::real);
+        let real = real.filter(|device| device.name != iwarp_rnic::Device::NAME).map(Self::real);
         [Self::software()].into_iter().chain(real).collect()
     }
 
     /// The device with this name.
     pub fn open(name: &str) -> Result<Self> {
-        if name == iwarp_rnic::DEVICE_NAME {
+        if name == iwarp_rnic::Device::NAME {
             return Ok(Self::software());
         }
         let failure = |reason: String| Error::Device { name: name.into(), reason };
@@ -140,7 +140,8 @@ impl Device {
             .then(|| iwarp_rnic::source_for(address, None));
         let real = local.and_then(Result::ok).and_then(|local| {
             let mut devices = rdma_core::devices().unwrap_or_default().iter();
-            devices.find(|it| it.is_iwarp && it.name != iwarp_rnic::DEVICE_NAME && it.serves(local))
+            devices
+                .find(|it| it.is_iwarp && it.name != iwarp_rnic::Device::NAME && it.serves(local))
         });
         Ok(real.map_or_else(Self::software, Self::real))
     }

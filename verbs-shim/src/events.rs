@@ -7,7 +7,7 @@ use std::{
 
 use iwarp_rnic::EventQueue;
 
-use crate::{ConnectionInfo, End, Result};
+use crate::{ConnectionInfo, End, Result, sync::Tasks};
 
 /// Something that happened to a queue pair, a completion queue or a shared receive queue.
 #[derive(Debug, Clone)]
@@ -30,21 +30,26 @@ pub enum Event {
 #[derive(Debug)]
 pub struct Events<E = Event> {
     queue: EventQueue<E>,
-    tasks: event_listener::Event,
+    tasks: Tasks,
 }
 
 impl<E> Events<E> {
     pub(crate) fn new() -> Self {
-        Self { queue: EventQueue::default(), tasks: event_listener::Event::new() }
+        Self { queue: EventQueue::default(), tasks: Tasks::default() }
     }
 
     pub(crate) fn push(&self, event: E) {
+        self.push_for_threads(event);
+        self.tasks.wake_all();
+    }
+
+    /// The same for a queue that no task waits on, so that no waker runs.
+    pub(crate) fn push_for_threads(&self, event: E) {
         self.queue.push(event);
-        self.tasks.notify(usize::MAX);
     }
 
     pub(crate) async fn next_async(&self) -> E {
-        crate::sync::until(&self.tasks, || self.try_next()).await
+        self.tasks.until(|| self.try_next()).await
     }
 
     /// Takes the oldest, if there is one.

@@ -68,7 +68,7 @@ impl Lifecycle {
     pub(crate) fn established(&self, info: ConnectionInfo) {
         self.outcome.update(|outcome| {
             outcome.info = Some(info.clone());
-            self.events.push(Event::Established(info));
+            self.events.push_for_threads(Event::Established(info));
         });
     }
 
@@ -77,7 +77,7 @@ impl Lifecycle {
             outcome.end = Some(end.clone());
             let event =
                 if outcome.info.is_some() { Event::Disconnected } else { Event::ConnectFailed };
-            self.events.push(event(end));
+            self.events.push_for_threads(event(end));
         });
     }
 }

@@ -70,7 +70,8 @@ impl ConnectRequest {
     /// (RFC 5044 §7.1.3). The connection belongs to the software device.
     pub fn on_stream(stream: TcpStream, config: &Config) -> Result<Self> {
         let peer = stream.peer_addr().ok();
-        let incoming = rnic::Incoming::on_stream(stream, config)
+        let incoming = (rnic::Tcp::adopt(stream).map_err(rnic::End::from))
+            .and_then(|tcp| rnic::Device::get().await_request(tcp, config))
             .map_err(|end| Error::Connect { peer, end: End::from_rnic(end) })?;
         let backend = backend::Incoming::Software(incoming);
         Ok(Self { backend, device: Device::software(), config: config.clone() })

@@ -139,11 +139,27 @@ impl QueuePair {
     }
 
     /// Posts requests that leave together. It stops at the first wrong one, and takes no more
-    /// from the iterator, which must not use this queue pair, nor arm or wait on its queues.
+    /// from the iterator. The iterator may block, but those before may then wait for it.
     #[inline]
     pub fn post_all<'a>(&self, works: impl IntoIterator<Item = Work<'a>>) -> Result<(), PostError> {
-        let mut posting = self.backend.posting();
-        works.into_iter().try_for_each(|work| work.submit(&self.domain, |work| posting.send(work)))
+        /// Rings when the iterator has ended, failed or panicked.
+        struct Doorbell<'a>(&'a backend::QueuePair);
+        impl Drop for Doorbell<'_> {
+            #[inline]
+            fn drop(&mut self) {
+                self.0.posting().ring_doorbell(true);
+            }
+        }
+        let _doorbell = Doorbell(&self.backend);
+        // The iterator is the application's code, so the lock is taken anew for each request.
+        works.into_iter().try_for_each(|work| {
+            work.submit(&self.domain, |work| {
+                let mut posting = self.backend.posting();
+                let posted = posting.send(work);
+                posting.ring_doorbell(false);
+                posted
+            })
+        })
     }
 
     /// Adds a receive, whose completion bears `id`.

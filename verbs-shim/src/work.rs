@@ -180,7 +180,7 @@ impl<'a> Work<'a> {
         let binding = Binding {
             window: &window.backend,
             key,
-            region: origin.key,
+            region: origin.lkey,
             address: origin.address,
             len: slice.len(),
             base: origin.address,
@@ -231,7 +231,7 @@ impl<'a> Work<'a> {
     pub(crate) fn submit(
         self,
         domain: &ProtectionDomain,
-        post: impl FnOnce(rnic::Work<'_, Ticket>) -> Result<(), PostError>,
+        post: impl FnOnce(rnic::WorkRequest<'_, Ticket>) -> Result<(), PostError>,
     ) -> Result<(), PostError> {
         let Self { what, local: Source { inline, buffers }, id, signaled, fenced } = self;
         let (mut sges, inline) = (Sges::new(), inline.map(IoSlice::new));
@@ -255,9 +255,12 @@ impl<'a> Work<'a> {
             What::Wrong(why) => Err(Error::invalid(why)),
         };
         match action {
-            Ok(action) => {
-                post(rnic::Work { action, signaled, fence: fenced, tag: Ticket { id, buffers } })
-            }
+            Ok(action) => post(rnic::WorkRequest {
+                action,
+                signaled,
+                fence: fenced,
+                wr_id: Ticket { id, buffers },
+            }),
             Err(error) => Err(PostError { error, buffers }),
         }
     }

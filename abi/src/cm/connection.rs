@@ -7,7 +7,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use iwarp_rnic::{self as rnic, Config, End, Event, Incoming, Listener, ReadDepths, limits};
+use iwarp_rnic::{self as rnic, Config, Device, End, Event, Incoming, ReadDepths, limits};
 use iwarp_sys::*;
 
 use super::{Details, Id, Stage, default_pd};
@@ -47,7 +47,11 @@ impl Terms<'_> {
             Some(asked) if u16::from(asked) <= limits::READ_DEPTH => Ok(asked.into()),
             Some(_) => Err(invalid(format_args!("read depths go up to {}", limits::READ_DEPTH))),
         };
-        let mut config = qp.context.settings.config_for(given.map(|it| it.rnr_retry_count));
+        let mut config = qp.context.settings.config.clone();
+        qp.context
+            .settings
+            .semantics
+            .apply_rnr_retry(&mut config, given.map(|it| it.rnr_retry_count));
         config.read_depths = ReadDepths {
             ird: depth(given.map(|it| it.responder_resources), default.ird)?,
             ord: depth(given.map(|it| it.initiator_depth), default.ord)?,
@@ -74,7 +78,7 @@ impl Id {
         }
         let id = Arc::downgrade(self);
         let observer = move |incoming| _ = id.upgrade().map(|id| id.requested(incoming));
-        let listener = Listener::new(port, &config, observer)?;
+        let listener = Device::get().listen(port, &config, observer)?;
         self.inner().stage = Stage::Listening { _listener: listener };
         Ok(())
     }
@@ -98,7 +102,7 @@ impl Id {
     /// Has the queue pair report here, and then has `start` begin its connection.
     fn start(
         self: &Arc<Self>,
-        Terms { qp, config, retries, .. }: &Terms<'_>,
+        Terms { qp, retries, .. }: &Terms<'_>,
         start: impl FnOnce() -> std::result::Result<(), rnic::Error>,
     ) -> Result<()> {
         let id = Arc::downgrade(self);
@@ -107,13 +111,9 @@ impl Id {
             Some(_) => return Err(invalid("the queue pair belongs to another connection")),
             none => *none = Some(Box::new(report)),
         }
-        let earlier = qp.reporter.depths.lock().replace(config.read_depths);
         self.describe_connection(qp, *retries);
         self.inner().stage = Stage::Connecting(Arc::downgrade(qp));
-        Ok(start().inspect_err(|_| {
-            qp.reporter.owner.lock().take();
-            *qp.reporter.depths.lock() = earlier;
-        })?)
+        Ok(start().inspect_err(|_| _ = qp.reporter.owner.lock().take())?)
     }
 
     fn describe_connection(&self, qp: &Qp, (retry_cnt, rnr_retry): (u8, u8)) {
@@ -198,7 +198,7 @@ pub(crate) unsafe extern "C" fn rdma_connect(
             return Err(INVALID);
         };
         let (again, Terms { qp, config, private_data, .. }) = (origin.again(), &terms);
-        id.start(&terms, || qp.pair.connect(origin, peer, config, private_data))
+        id.start(&terms, || qp.rnic.connect(origin, peer, config, private_data))
             .inspect_err(|_| id.inner().stage = Stage::RouteResolved(again, peer))?;
         id.complete()
     })
@@ -226,7 +226,7 @@ pub(crate) unsafe extern "C" fn rdma_accept(
             let mut terms = unsafe { Terms::new(&id, given, default) }?;
             // Linux's drivers serve the Reads that the client has asked for, whatever is given.
             terms.config.read_depths.ird = terms.config.read_depths.ird.max(default.ird);
-            id.start(&terms, || terms.qp.pair.accept(incoming, &terms.config, terms.private_data))
+            id.start(&terms, || incoming.accept(&terms.qp.rnic, &terms.config, terms.private_data))
         })?;
         id.complete()
     })
@@ -261,7 +261,7 @@ pub(crate) unsafe extern "C" fn rdma_disconnect(id: *mut rdma_cm_id) -> c_int {
         // SAFETY: the identifier's queue pair is null or valid.
         let qp = qp.or_else(|| unsafe { Qp::share(public!(id.qp).get().cast()) });
         drop(inner);
-        qp.inspect(|qp| qp.pair.disconnect());
+        qp.inspect(|qp| qp.rnic.disconnect());
         if has_event { id.complete() } else { Ok(()) }
     })
 }

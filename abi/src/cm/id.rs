@@ -4,11 +4,12 @@ use std::{
     ffi::{c_int, c_void},
     mem,
     net::SocketAddr,
-    sync::{Arc, MutexGuard, Weak},
+    sync::{Arc, Weak},
 };
 
 use iwarp_rnic::{
-    End, Incoming, Listener, Origin, Port, PortOptions, ReadDepths, Subject, sync::Mutex,
+    End, Incoming, Listener, Origin, Port, PortOptions, ReadDepths, Subject, lock_order,
+    sync::{Mutex, MutexGuard},
 };
 use iwarp_sys::*;
 
@@ -27,14 +28,13 @@ use crate::{
 pub(crate) type Id = Object<rdma_cm_id, IdState>;
 
 pub(crate) struct IdState {
-    inner: Mutex<Inner>,
+    inner: Mutex<lock_order::CmId, Inner>,
     /// Those that wait in its channel.
     pub(super) events: Subject,
     pub(super) unacknowledged: Unacknowledged,
 }
 
-/// Observers take this lock under a queue pair's or a listener's, so it must not be held while
-/// calling, or dropping, one of those.
+/// A QP's observer takes this lock, so it must not be held during a call of the QP's.
 pub(super) struct Inner {
     pub(super) channel: Arc<Channel>,
     /// Whether calls wait for their own events, on a channel that is the identifier's alone.
@@ -80,7 +80,7 @@ pub(super) enum Stage {
 
 /// The domain that identifiers use by default, with their context. Neither is ever closed.
 pub(super) fn default_pd() -> Result<Arc<Pd>> {
-    static DEFAULT: PerProcess<Mutex<Option<Arc<Pd>>>> = PerProcess::new();
+    static DEFAULT: PerProcess<Mutex<lock_order::DefaultPd, Option<Arc<Pd>>>> = PerProcess::new();
     match &mut *DEFAULT.get().lock() {
         Some(pd) => Ok(pd.clone()),
         none => Ok(none.insert(Pd::create(&Context::open()?)).clone()),
@@ -143,7 +143,7 @@ impl Id {
         if let Stage::Connecting(qp) | Stage::Connected(qp, _) = &stage
             && let Some(qp) = qp.upgrade()
         {
-            qp.pair.abort(End::Aborted);
+            qp.rnic.abort(End::Aborted);
         }
         drop(stage);
         channel.notices.withdraw(&self.events);

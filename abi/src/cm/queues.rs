@@ -2,7 +2,7 @@
 
 use std::{cell::Cell, ffi::c_int, io, ptr, sync::Arc};
 
-use iwarp_rnic::ReadDepths;
+use iwarp_rnic::{Manager, ReadDepths};
 use iwarp_sys::*;
 
 use super::{Id, step_to};
@@ -79,7 +79,7 @@ impl Id {
                 whole.recv_cq = cq;
             }
             // SAFETY: likewise.
-            unsafe { Qp::create(&mut whole, verbs::Manager::Cm) }
+            unsafe { Qp::create(&mut whole, Manager::Cm) }
         };
         let qp = create().inspect_err(|_| self.destroy_qp())?;
         let (initial, mask) = step_to(IBV_QPS_INIT, ReadDepths { ird: 0, ord: 0 });

@@ -2,10 +2,10 @@
 
 use std::ffi::c_int;
 
-use iwarp_rnic::{Cause, Completion, Kind, Status};
+use iwarp_rnic::{Cause, Kind, Status, WorkCompletion};
 use iwarp_sys::*;
 
-use super::{Cq, Tag};
+use super::{Cq, WrId};
 use crate::call::{INVALID, guard};
 
 pub(super) unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, max: c_int, out: *mut ibv_wc) -> c_int {
@@ -24,9 +24,9 @@ pub(super) unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, max: c_int, out: *mut i
 }
 
 #[inline]
-pub(super) fn translate(done: &Completion<Tag>) -> ibv_wc {
+pub(super) fn translate(done: &WorkCompletion<WrId>) -> ibv_wc {
     let mut wc = ibv_wc {
-        wr_id: done.tag,
+        wr_id: done.wr_id,
         status: status(done.status, done.kind),
         opcode: match done.kind {
             Kind::Write => IBV_WC_RDMA_WRITE,
@@ -39,7 +39,7 @@ pub(super) fn translate(done: &Completion<Tag>) -> ibv_wc {
             _ => IBV_WC_SEND,
         },
         byte_len: done.len,
-        qp_num: done.queue_pair,
+        qp_num: done.qpn,
         ..Default::default()
     };
     if let Some([a, b, c, d, ..]) = done.immediate {

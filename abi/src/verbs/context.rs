@@ -8,13 +8,13 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use iwarp_rnic::{DEVICE_NAME, EventQueue};
+use iwarp_rnic::{Device, EventQueue};
 use iwarp_sys::*;
 
 use super::{async_event::AsyncEvent, completion, cq, cq_ex, memory, post, qp, query};
 use crate::{
     call::{INVALID, Result, free_list, list_of_one, minus_one, pointer},
-    object::{Loan, Object},
+    object::{Borrowed, Object},
     process::Settings,
     wait::{Directory, Listing},
 };
@@ -38,10 +38,10 @@ static DEVICE: LazyLock<Arc<Object<ibv_device, ()>>> = LazyLock::new(|| {
         transport_type: IBV_TRANSPORT_IWARP,
         ..Default::default()
     };
-    copy_text(&mut device.name, DEVICE_NAME);
-    copy_text(&mut device.dev_name, DEVICE_NAME);
-    copy_text(&mut device.dev_path, &format!("/sys/class/infiniband_verbs/{DEVICE_NAME}"));
-    copy_text(&mut device.ibdev_path, &format!("/sys/class/infiniband/{DEVICE_NAME}"));
+    copy_text(&mut device.name, Device::NAME);
+    copy_text(&mut device.dev_name, Device::NAME);
+    copy_text(&mut device.dev_path, &format!("/sys/class/infiniband_verbs/{}", Device::NAME));
+    copy_text(&mut device.ibdev_path, &format!("/sys/class/infiniband/{}", Device::NAME));
     Object::new(device, ())
 });
 
@@ -91,7 +91,7 @@ impl Context {
 
     /// # Safety
     /// `handle` is null, or that of an open context.
-    pub(crate) unsafe fn of(handle: *mut ibv_context) -> Result<Loan<Self>> {
+    pub(crate) unsafe fn of(handle: *mut ibv_context) -> Result<Borrowed<Self>> {
         // SAFETY: the caller's promise is the one needed.
         unsafe { Self::get(container(handle)) }
     }

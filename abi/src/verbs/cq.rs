@@ -6,7 +6,9 @@ use std::{
     sync::Arc,
 };
 
-use iwarp_rnic::{CompletionQueue, EventQueue, Notice, Wake, limits, sync::Mutex};
+use iwarp_rnic::{
+    CompletionQueue, Device, EventQueue, Notice, Wake, limits, lock_order, sync::Mutex,
+};
 use iwarp_sys::*;
 
 use super::{
@@ -18,14 +20,13 @@ use crate::{
     wait::{self, Attempt, Directory, Listing},
 };
 
-/// A request's `wr_id`.
-pub(crate) type Tag = u64;
+pub(crate) type WrId = u64;
 
 pub(crate) type Cq = Object<ibv_cq_ex, CqState>;
 type CompChannel = Object<ibv_comp_channel, ChannelState>;
 
 pub(crate) struct CqState {
-    pub(super) queue: CompletionQueue<Tag>,
+    pub(super) queue: CompletionQueue<WrId>,
     pub(super) source: Arc<EventSource>,
     pub(super) current: Section<Current>,
     channel: Option<Arc<CompChannel>>,
@@ -35,7 +36,7 @@ pub(crate) struct CqState {
 pub(crate) struct ChannelState {
     notices: Arc<EventQueue<Arc<EventSource>>>,
     /// Guards the public count of its completion queues.
-    refcnt: Mutex<()>,
+    refcnt: Mutex<lock_order::Leaf, ()>,
     listing: Listing<CompChannel>,
     _context: Arc<Context>,
 }
@@ -89,7 +90,7 @@ pub(crate) unsafe extern "C" fn ibv_create_cq(
         let capacity = capacity(cqe)?;
         let source = EventSource::new(&parent);
         let (subject, notices) = (source.clone(), shared.as_ref().map(|it| it.notices.clone()));
-        let queue = CompletionQueue::new(capacity, move |notice| match (notice, &notices) {
+        let queue = Device::get().create_cq(capacity, move |notice| match (notice, &notices) {
             (Notice::Overflow, _) => subject.raise(IBV_EVENT_CQ_ERR),
             (_, Some(notices)) => notices.push_about(&subject.notified, subject.clone()),
             (_, None) => {}

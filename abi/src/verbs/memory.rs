@@ -9,7 +9,7 @@ use std::{
     },
 };
 
-use iwarp_rnic::{Access, Domain, Region, Sge, Window};
+use iwarp_rnic::{self as rnic, Access, Device, Region, Sge, Window};
 use iwarp_sys::*;
 
 use super::Context;
@@ -23,7 +23,7 @@ type Mr = Object<ibv_mr, (Region, Arc<Pd>)>;
 pub(super) type Mw = Object<ibv_mw, (Window, Arc<Pd>)>;
 
 pub(crate) struct PdState {
-    pub(super) domain: Domain,
+    pub(super) domain: rnic::Pd,
     pub(crate) context: Arc<Context>,
     /// Whether one of its queue pairs has been connected without rdma_cm.
     pub(super) was_direct: AtomicBool,
@@ -53,7 +53,7 @@ const _: () = assert!(
         && align_of::<Sge>() == align_of::<ibv_sge>()
         && offset_of!(Sge, address) == offset_of!(ibv_sge, addr)
         && offset_of!(Sge, len) == offset_of!(ibv_sge, length)
-        && offset_of!(Sge, key) == offset_of!(ibv_sge, lkey)
+        && offset_of!(Sge, lkey) == offset_of!(ibv_sge, lkey)
 );
 
 /// The other flags' bits mean something else in [`Access`].
@@ -64,7 +64,7 @@ pub(super) fn rights(flags: u32) -> Access {
 impl Pd {
     pub(crate) fn create(context: &Arc<Context>) -> Arc<Self> {
         let state = PdState {
-            domain: Domain::default(),
+            domain: Device::get().create_pd(),
             context: context.clone(),
             was_direct: false.into(),
             regions: 0.into(),
@@ -72,8 +72,9 @@ impl Pd {
         Self::new(ibv_pd { context: context.handle(), handle: 0 }, state)
     }
 
-    /// perftest 4.5 registers a region for send credits on any iWARP device, but deregisters it
-    /// only if it has used rdma_cm, and then fails on EBUSY. That region keeps the domain alive.
+    /// QUIRK(perftest-forgotten-mr): perftest 4.5 registers a region for send credits on any iWARP
+    /// device, but deregisters it only if it has used rdma_cm, and then fails on EBUSY. That region
+    /// keeps the PD alive.
     fn has_only_forgotten_region(self: &Arc<Self>) -> bool {
         self.was_direct.load(Ordering::Relaxed)
             && self.regions.load(Ordering::Relaxed) == 1

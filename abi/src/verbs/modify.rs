@@ -1,60 +1,54 @@
-//! A queue pair's state and attributes.
+//! A QP's state and attributes.
 
 use std::{
     ffi::c_int,
-    sync::{Arc, atomic::Ordering},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
 };
 
-use iwarp_rnic::{End, ReadDepths, limits};
+use iwarp_rnic::{Modify, PeerPath, QpState, ReadDepths, limits};
 use iwarp_sys::*;
 
-use super::{PORT, Qp};
+use super::{PORT, Qp, host_address, memory::rights};
 use crate::{
     call::{Result, input, invalid, output, status, unsupported},
     object::public,
 };
 
+const STATES: [(u32, QpState); 6] = [
+    (IBV_QPS_RESET, QpState::Reset),
+    (IBV_QPS_INIT, QpState::Init),
+    (IBV_QPS_RTR, QpState::Rtr),
+    (IBV_QPS_RTS, QpState::Rts),
+    (IBV_QPS_SQD, QpState::Sqd),
+    (IBV_QPS_ERR, QpState::Error),
+];
+
 impl Qp {
     fn state(&self) -> u32 {
-        self.reporter.state.load(Ordering::Relaxed)
+        let state = self.rnic.state();
+        STATES.iter().find(|(_, it)| *it == state).map_or(IBV_QPS_ERR, |(number, _)| *number)
     }
 
-    pub(crate) fn modify(self: &Arc<Self>, asked: &ibv_qp_attr, mask: u32) -> Result<()> {
+    pub(crate) fn modify(&self, asked: &ibv_qp_attr, mask: u32) -> Result<()> {
         check(asked, mask)?;
-        let mut attributes = self.attributes.lock();
-        let current = self.state();
-        let next = if mask & IBV_QP_STATE == 0 { current } else { asked.qp_state };
-        // rdma_cm moves a queue pair by itself, and programs repeat the steps that it has taken.
-        let is_managed = self.reporter.is_managed();
-        let given = if mask & IBV_QP_ACCESS_FLAGS == 0 { &*attributes } else { asked };
-        let access = given.qp_access_flags;
-        match (current, next) {
-            (_, IBV_QPS_RESET) => {
-                self.reset();
-                self.reporter.state.store(next, Ordering::Relaxed);
-            }
-            (_, IBV_QPS_ERR) => {
-                self.forget_peer();
-                self.pair.abort(End::Aborted);
-            }
-            // This is how iWARP spells an orderly close.
-            (IBV_QPS_RTS | IBV_QPS_ERR, IBV_QPS_SQD) => self.pair.disconnect(),
-            (_, IBV_QPS_SQD) if is_managed => self.pair.disconnect(),
-            (_, IBV_QPS_INIT | IBV_QPS_RTR | IBV_QPS_RTS) if is_managed => {}
-            (IBV_QPS_INIT, IBV_QPS_RTR) if mask & IBV_QP_DEST_QPN != 0 => {
-                self.name_peer(asked, access)?;
-                self.advance(current, next);
-            }
-            (IBV_QPS_RTR, IBV_QPS_RTS) if mask & IBV_QP_SQ_PSN != 0 => {
-                self.advance(current, next);
-                self.set_send_psn(asked.sq_psn);
-            }
-            (IBV_QPS_RESET | IBV_QPS_INIT, IBV_QPS_INIT)
-            | (IBV_QPS_INIT, IBV_QPS_RTR)
-            | (IBV_QPS_RTR | IBV_QPS_RTS, IBV_QPS_RTS) => self.advance(current, next),
-            _ => return Err(invalid(format_args!("no way from state {current} to {next}"))),
+        let (mut attributes, has) = (self.attributes.lock(), |flag| mask & flag != 0);
+        let named = STATES.iter().find(|(number, _)| *number == asked.qp_state).map(|it| it.1);
+        let state = has(IBV_QP_STATE).then(|| named.ok_or_else(|| invalid("no such state")));
+        let state = state.transpose()?;
+        let is_direct =
+            state == Some(QpState::Rtr) && has(IBV_QP_DEST_QPN) && self.rnic.cm_depths().is_none();
+        let flags = if has(IBV_QP_ACCESS_FLAGS) { asked } else { &*attributes }.qp_access_flags;
+        self.rnic.modify(Modify {
+            state,
+            remote_rights: rights(flags),
+            path: is_direct.then(|| path(asked)).transpose()?,
+            sq_psn: has(IBV_QP_SQ_PSN).then_some(asked.sq_psn),
+        })?;
+        if is_direct {
+            self.mark_pd_direct();
+        } else if state == Some(QpState::Reset) {
+            self.tell_owner_of_reset();
         }
-        self.restrict(access);
         remember(&mut attributes, asked, mask);
         public!(self.qp_base.state).set(self.state());
         Ok(())
@@ -64,12 +58,21 @@ impl Qp {
     pub(crate) fn describe_connection(&self, asked: &ibv_qp_attr, mask: u32) {
         remember(&mut self.attributes.lock(), asked, mask);
     }
+}
 
-    /// A connection that has failed meanwhile stays failed.
-    fn advance(&self, from: u32, to: u32) {
-        let _ =
-            self.reporter.state.compare_exchange(from, to, Ordering::Relaxed, Ordering::Relaxed);
+/// A GID is an IP address. No GID means this host.
+fn path(asked: &ibv_qp_attr) -> Result<PeerPath> {
+    let ibv_ah_attr { grh, is_global, .. } = asked.ah_attr;
+    let peer = Ipv6Addr::from(grh.dgid.raw).to_canonical();
+    let (source, destination): (IpAddr, IpAddr) = match is_global == 0 || peer.is_unspecified() {
+        true => (Ipv4Addr::LOCALHOST.into(), Ipv4Addr::LOCALHOST.into()),
+        false if grh.sgid_index != 0 => return Err(invalid("the port has one GID")),
+        false => (host_address()?.0, peer),
+    };
+    if source.is_ipv4() != destination.is_ipv4() {
+        return Err(invalid("one GID is IPv4 and the other IPv6; set IWARP_GID_ADDRESS"));
     }
+    Ok(PeerPath { source, destination, dest_qpn: asked.dest_qp_num, rq_psn: asked.rq_psn })
 }
 
 fn check(asked: &ibv_qp_attr, mask: u32) -> Result<()> {
@@ -133,7 +136,7 @@ pub(crate) unsafe extern "C" fn ibv_query_qp(
         let qp = Qp::get(qp.cast())?;
         let (set, qp_state) = (qp.attributes.lock(), qp.state());
         let mut found = ibv_qp_attr { qp_state, cur_qp_state: qp_state, ..*set };
-        if let Some(ReadDepths { ird, ord }) = *qp.reporter.depths.lock() {
+        if let Some(ReadDepths { ird, ord }) = qp.rnic.cm_depths() {
             [found.max_dest_rd_atomic, found.max_rd_atomic] =
                 [ird, ord].map(|depth| depth.try_into().unwrap_or(u8::MAX));
         }
@@ -152,7 +155,7 @@ pub(crate) unsafe extern "C" fn ibv_query_qp(
     })
 }
 
-/// Only a message's last byte is sure to be stored last, which is less than this asks.
+/// Only a message's last word is sure to be stored last, which is less than this asks.
 pub(crate) unsafe extern "C" fn ibv_query_qp_data_in_order(
     _: *mut ibv_qp,
     _: u32,

@@ -4,12 +4,13 @@ use std::{ffi::c_int, io::IoSlice, ptr};
 
 use arrayvec::ArrayVec;
 use iwarp_rnic::{
-    Access, Action, Atomic, Binding, Operation, Payload, Posting, Remote, Sge, Stag, Work, limits,
+    Access, Action, Atomic, Binding, Operation, Payload, Posting, Remote, Sge, Stag, WorkRequest,
+    limits,
 };
 use iwarp_sys::*;
 
-use super::{Qp, Srq, Tag, memory::Mw, memory::RIGHTS};
-use crate::call::{Result, array, input, invalid, output, status, unsupported};
+use super::{Qp, Srq, WrId, memory::Mw, memory::RIGHTS};
+use crate::call::{Errno, Result, array, input, invalid, output, status, unsupported};
 
 /// Posts each request of a list, and names the one that fails in `bad`.
 ///
@@ -51,8 +52,10 @@ pub(super) unsafe extern "C" fn post_send(
     // SAFETY: see the module `verbs`.
     status(|| unsafe {
         let qp = Qp::get(qp.cast())?;
-        let post = |posting: &mut Posting<'_, Tag>, wr: &_| send(posting, wr, qp.signals_all);
-        post_each(first, bad, |wr| wr.next, qp.posting(), post)
+        let post = |posting: &mut Posting<'_, WrId>, wr: &_| {
+            translate(wr, qp.signals_all, |wr| Ok(posting.send(wr)?))
+        };
+        post_each(first, bad, |wr| wr.next, qp.rnic.posting().map_err(Errno::from), post)
     })
 }
 
@@ -64,10 +67,10 @@ pub(super) unsafe extern "C" fn post_recv(
     // SAFETY: see the module `verbs`.
     status(|| unsafe {
         let qp = Qp::get(qp.cast())?;
-        let post = |posting: &mut Posting<'_, Tag>, wr: &ibv_recv_wr| {
+        let post = |posting: &mut Posting<'_, WrId>, wr: &ibv_recv_wr| {
             Ok(posting.receive(sges(wr.sg_list, wr.num_sge)?, wr.wr_id)?)
         };
-        post_each(first, bad, |wr| wr.next, qp.posting(), post)
+        post_each(first, bad, |wr| wr.next, qp.rnic.posting().map_err(Errno::from), post)
     })
 }
 
@@ -88,18 +91,20 @@ pub(super) unsafe extern "C" fn post_srq_recv(
     })
 }
 
+/// Hands a request to `post` in the device's form.
+///
 /// # Safety
 /// What the request points to is valid, and its unions hold what its opcode says.
 #[inline]
-pub(super) unsafe fn send(
-    posting: &mut Posting<'_, Tag>,
+pub(super) unsafe fn translate(
     wr: &ibv_send_wr,
     signals_all: bool,
+    post: impl FnOnce(WorkRequest<'_, WrId>) -> Result<()>,
 ) -> Result<()> {
     let has = |flag| wr.send_flags & flag != 0;
-    let mut post = |action: Action<'_>| {
+    let post = |action: Action<'_>| {
         let (signaled, fence) = (signals_all || has(IBV_SEND_SIGNALED), has(IBV_SEND_FENCE));
-        Ok(posting.send(Work { action, signaled, fence, tag: wr.wr_id })?)
+        post(WorkRequest { action, signaled, fence, wr_id: wr.wr_id })
     };
     // SAFETY: the caller's promise is the one needed.
     unsafe {

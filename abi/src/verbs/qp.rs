@@ -1,45 +1,49 @@
 //! Creating and destroying queue pairs.
 
 use std::{
+    collections::HashMap,
     ffi::{c_int, c_void},
-    sync::{Arc, atomic::Ordering},
+    sync::{Arc, Weak, atomic::Ordering},
 };
 
-use iwarp_rnic::{Capacity, End, Event, Posting, QueuePair, QueuePairOptions, limits, sync::Mutex};
+use iwarp_rnic::{
+    Capacity, Device, End, Event, Manager, QpOptions, VerbsQp, limits, lock_order, sync::Mutex,
+};
 use iwarp_sys::*;
 
 use super::{
-    Context, Cq, Manager, Pd, Srq, Tag,
-    direct::Rendezvous,
-    numbers,
+    Context, Cq, Pd, Srq, WrId,
     qp_ex::{self, Batch},
     reporter::Reporter,
     section::Section,
 };
 use crate::{
     call::{INVALID, Result, in_out, invalid, pointer, status, unsupported},
-    object::{Object, public},
+    object::Object,
+    process::PerProcess,
 };
 
 pub(crate) type Qp = Object<ibv_qp_ex, QpState>;
 
 pub(crate) struct QpState {
-    pub(crate) pair: QueuePair<Tag>,
+    pub(crate) rnic: VerbsQp<WrId>,
     pub(crate) reporter: Arc<Reporter>,
     pub(super) signals_all: bool,
     pub(super) batch: Section<Batch>,
     /// As the program has set them, to be read back.
-    pub(super) attributes: Mutex<ibv_qp_attr>,
-    pub(super) rendezvous: Mutex<Rendezvous>,
-    /// Given up on destruction, even if an identifier still holds the queue pair for a moment.
-    parents: Mutex<Option<Parents>>,
+    pub(super) attributes: Mutex<lock_order::QpAttributes, ibv_qp_attr>,
+    /// Given up on destruction, even if an identifier still holds the QP for a moment.
+    parents: Mutex<lock_order::Leaf, Option<Parents>>,
     pub(crate) context: Arc<Context>,
 }
+
+/// For the calls of rdma_cm that name a QP by its number.
+static BY_NUMBER: PerProcess<Mutex<lock_order::Leaf, HashMap<u32, Weak<Qp>>>> = PerProcess::new();
 
 type Parents = (Arc<Pd>, [Arc<Cq>; 2], Option<Arc<Srq>>);
 
 impl Qp {
-    pub(super) fn mark_domain_direct(&self) {
+    pub(super) fn mark_pd_direct(&self) {
         if let Some((pd, ..)) = &*self.parents.lock() {
             pd.was_direct.store(true, Ordering::Relaxed);
         }
@@ -67,71 +71,60 @@ impl Qp {
         }
         let cap = granted(asked.cap, srq.is_some());
         let reporter = Reporter::new(&pd.context, srq.is_some());
-        let qp = numbers::issue(manager, |number| {
-            let options = QueuePairOptions {
-                domain: pd.domain.clone(),
-                send_queue: sends.queue.clone(),
-                receive_queue: receives.queue.clone(),
-                shared_receives: srq.as_ref().map(|srq| srq.queue.clone()),
-                capacity: Capacity {
-                    sends: cap.max_send_wr,
-                    receives: cap.max_recv_wr,
-                    send_sges: cap.max_send_sge,
-                    receive_sges: cap.max_recv_sge,
-                    inline: cap.max_inline_data,
-                },
-                number,
-                semantics: pd.context.settings.semantics,
-            };
-            let observer = reporter.clone();
-            let state = QpState {
-                pair: QueuePair::new(options, move |event| observer.report(event))?,
-                reporter,
-                signals_all: asked.sq_sig_all != 0,
-                batch: Section::default(),
-                attributes: Mutex::new(ibv_qp_attr { cap, ..Default::default() }),
-                rendezvous: Mutex::default(),
-                context: pd.context.clone(),
-                parents: Mutex::new(Some((pd, [sends, receives], srq))),
-            };
-            let qp_base = ibv_qp {
-                context: state.context.handle(),
-                qp_context: asked.qp_context,
-                pd: asked.pd,
-                send_cq: asked.send_cq,
-                recv_cq: asked.recv_cq,
-                srq: asked.srq,
-                qp_num: number,
-                // libibverbs says so for every device, until the first query or change.
-                state: IBV_QPS_RESET,
-                qp_type: IBV_QPT_RC,
-                ..Default::default()
-            };
-            Ok(Self::new(ibv_qp_ex { qp_base, ..calls }, state))
-        })?;
+        let options = QpOptions {
+            pd: pd.domain.clone(),
+            send_cq: sends.queue.clone(),
+            recv_cq: receives.queue.clone(),
+            srq: srq.as_ref().map(|srq| srq.queue.clone()),
+            capacity: Capacity {
+                sends: cap.max_send_wr,
+                receives: cap.max_recv_wr,
+                send_sges: cap.max_send_sge,
+                receive_sges: cap.max_recv_sge,
+                inline: cap.max_inline_data,
+            },
+            semantics: pd.context.settings.semantics,
+        };
+        let (context, observer) = (pd.context.clone(), reporter.clone());
+        let observer = move |event: Event<'_>| observer.report(event);
+        let rnic =
+            Device::get().create_verbs_qp(options, manager, &context.settings.config, observer)?;
+        let qp_base = ibv_qp {
+            context: context.handle(),
+            qp_context: asked.qp_context,
+            pd: asked.pd,
+            send_cq: asked.send_cq,
+            recv_cq: asked.recv_cq,
+            srq: asked.srq,
+            qp_num: rnic.qpn(),
+            // libibverbs says so for every device, until the first query or change.
+            state: IBV_QPS_RESET,
+            qp_type: IBV_QPT_RC,
+            ..Default::default()
+        };
+        let state = QpState {
+            rnic,
+            reporter,
+            signals_all: asked.sq_sig_all != 0,
+            batch: Section::default(),
+            attributes: Mutex::new(ibv_qp_attr { cap, ..Default::default() }),
+            context,
+            parents: Mutex::new(Some((pd, [sends, receives], srq))),
+        };
+        let qp = Self::new(ibv_qp_ex { qp_base, ..calls }, state);
+        BY_NUMBER.get().lock().insert(qp.rnic.qpn(), Arc::downgrade(&qp));
         qp.reporter.source.name(qp.as_ptr());
         asked.cap = cap;
         Ok(qp)
     }
 
-    pub(crate) fn find(number: u32) -> Option<Arc<Self>> {
-        numbers::find(number)
+    pub(crate) fn find(qpn: u32) -> Option<Arc<Self>> {
+        BY_NUMBER.get().lock().get(&qpn)?.upgrade()
     }
 
-    #[inline]
-    pub(super) fn posting(&self) -> Result<Posting<'_, Tag>> {
-        match self.reporter.state.load(Ordering::Relaxed) {
-            IBV_QPS_RESET => Err(invalid("the queue pair is in the state RESET")),
-            _ => Ok(self.pair.posting()),
-        }
-    }
-
-    /// Ends its connection without completions. The owner still hears of that.
-    pub(super) fn reset(&self) {
-        self.forget_peer();
-        self.pair.reset();
-        self.reporter.forget_connection();
-        self.reporter.tell_owner(Event::Ended { end: &End::Aborted, was_established: false });
+    /// A reset ends the connection without events, but rdma_cm still has to hear of that.
+    pub(super) fn tell_owner_of_reset(&self) {
+        self.reporter.tell_owner(Event::Ended { end: &End::Aborted, error: None });
     }
 }
 
@@ -220,12 +213,11 @@ pub(super) unsafe extern "C" fn open_xrcd(_: *mut ibv_context, _: *mut c_void) -
 
 pub(crate) unsafe extern "C" fn ibv_destroy_qp(qp: *mut ibv_qp) -> c_int {
     let close = |qp: &Arc<Qp>| {
-        numbers::release(public!(qp.qp_base.qp_num).get());
-        qp.reset();
-        // The last of a group drops its listeners, whose observer takes this lock.
-        let group = qp.rendezvous().group.take();
-        drop(group);
-        qp.parents.lock().take();
+        BY_NUMBER.get().lock().remove(&qp.rnic.qpn());
+        qp.rnic.destroy();
+        qp.tell_owner_of_reset();
+        let parents = qp.parents.lock().take();
+        drop(parents);
         Ok(qp.reporter.source.retire())
     };
     // SAFETY: see the module `verbs`.

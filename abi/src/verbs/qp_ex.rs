@@ -9,10 +9,10 @@ use std::{
     ptr,
 };
 
-use iwarp_rnic::limits;
+use iwarp_rnic::{Staged, limits};
 use iwarp_sys::*;
 
-use super::{Qp, post};
+use super::{Qp, WrId, post};
 use crate::{
     call::{Errno, Result, array, guard, input, invalid, pointer, status, unsupported},
     object::public,
@@ -75,6 +75,7 @@ pub(super) struct Batch {
     requests: Vec<(ibv_send_wr, Data)>,
     sges: Vec<ibv_sge>,
     inline: Vec<u8>,
+    staged: Staged<WrId>,
     /// The first, which `ibv_wr_complete` reports.
     error: Option<Errno>,
 }
@@ -99,29 +100,33 @@ impl Batch {
     /// The windows and regions that its requests name are valid.
     unsafe fn post(&mut self, qp: &Qp) -> Result<()> {
         self.error.map_or(Ok(()), Err)?;
-        qp.posting()?.all_or_nothing(|posting| {
-            self.requests.iter_mut().try_for_each(|(wr, data)| {
-                let copy;
-                let list = match data {
-                    Data::Sges(range) => &self.sges[range.clone()],
-                    Data::Inline(range) => {
-                        let addr = self.inline[range.clone()].as_ptr().expose_provenance() as u64;
-                        wr.send_flags |= IBV_SEND_INLINE;
-                        copy = [ibv_sge { addr, length: range.len() as u32, lkey: 0 }];
-                        &copy
-                    }
-                };
-                (wr.sg_list, wr.num_sge) = (list.as_ptr().cast_mut(), list.len() as c_int);
-                // SAFETY: the list outlives the call, and each builder fills its opcode's fields.
-                unsafe { post::send(posting, wr, qp.signals_all) }
-            })
-        })
+        let mut posting = qp.rnic.posting()?;
+        for (wr, data) in &mut self.requests {
+            let copy;
+            let list = match data {
+                Data::Sges(range) => &self.sges[range.clone()],
+                Data::Inline(range) => {
+                    let addr = self.inline[range.clone()].as_ptr().expose_provenance() as u64;
+                    wr.send_flags |= IBV_SEND_INLINE;
+                    copy = [ibv_sge { addr, length: range.len() as u32, lkey: 0 }];
+                    &copy
+                }
+            };
+            (wr.sg_list, wr.num_sge) = (list.as_ptr().cast_mut(), list.len() as c_int);
+            // SAFETY: the list outlives the call, and each builder fills its opcode's fields.
+            unsafe {
+                post::translate(wr, qp.signals_all, |wr| Ok(posting.stage(wr, &mut self.staged)?))
+            }?;
+        }
+        posting.commit(&mut self.staged);
+        Ok(())
     }
 
     fn clear(&mut self) {
         self.requests.clear();
         self.sges.clear();
         self.inline.clear();
+        self.staged.clear();
         self.error = None;
     }
 }

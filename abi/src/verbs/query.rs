@@ -9,10 +9,10 @@ use std::{
     sync::LazyLock,
 };
 
-use iwarp_rnic::{ReadDepths, limits};
+use iwarp_rnic::{MAX_QPS, ReadDepths, limits};
 use iwarp_sys::*;
 
-use super::{context::copy_text, numbers};
+use super::context::copy_text;
 use crate::call::{INVALID, Result, guard, minus_one, output, output_sized, status};
 
 pub(crate) const PORT: u8 = 1;
@@ -72,7 +72,7 @@ fn device_attributes() -> ibv_device_attr {
         vendor_id: NO_VENDOR,
         max_mr_size: u64::MAX,
         page_size_cap: !0xFFF,
-        max_qp: numbers::MAX_QPS as c_int,
+        max_qp: MAX_QPS as c_int,
         max_qp_wr: depth,
         device_cap_flags: IBV_DEVICE_SYS_IMAGE_GUID
             | IBV_DEVICE_SRQ_RESIZE
@@ -86,7 +86,7 @@ fn device_attributes() -> ibv_device_attr {
         max_mr: limits::KEYS as c_int,
         max_pd: PLENTY,
         max_qp_rd_atom: reads,
-        max_res_rd_atom: reads * numbers::MAX_QPS as c_int,
+        max_res_rd_atom: reads * MAX_QPS as c_int,
         max_qp_init_rd_atom: reads,
         atomic_cap: IBV_ATOMIC_GLOB,
         max_mw: limits::KEYS as c_int,

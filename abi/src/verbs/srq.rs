@@ -2,10 +2,10 @@
 
 use std::{ffi::c_int, sync::Arc};
 
-use iwarp_rnic::SharedReceiveQueue;
+use iwarp_rnic::{Device, SharedReceiveQueue};
 use iwarp_sys::*;
 
-use super::{Pd, Tag, async_event::EventSource, granted_depth};
+use super::{Pd, WrId, async_event::EventSource, granted_depth};
 use crate::{
     call::{in_out, input, invalid, output, pointer, status},
     object::Object,
@@ -14,7 +14,7 @@ use crate::{
 pub(crate) type Srq = Object<ibv_srq, SrqState>;
 
 pub(crate) struct SrqState {
-    pub(crate) queue: SharedReceiveQueue<Tag>,
+    pub(crate) queue: SharedReceiveQueue<WrId>,
     pub(super) source: Arc<EventSource>,
     max_sge: u32,
     _pd: Arc<Pd>,
@@ -32,7 +32,8 @@ pub(crate) unsafe extern "C" fn ibv_create_srq(
             (EventSource::new(&parent.context), parent.context.settings.semantics);
         let subject = source.clone();
         let on_limit = move || subject.raise(IBV_EVENT_SRQ_LIMIT_REACHED);
-        let queue = SharedReceiveQueue::new(&parent.domain, max_wr, max_sge, semantics, on_limit)?;
+        let queue =
+            Device::get().create_srq(&parent.domain, max_wr, max_sge, semantics, on_limit)?;
         (asked.attr.max_wr, asked.attr.max_sge) = (max_wr, max_sge);
         let (context, srq_context) = (parent.context.handle(), asked.srq_context);
         let public = ibv_srq { context, srq_context, pd, ..Default::default() };

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use iwarp_cm::{Action, Config, Connection, End, Farewell, RequestReader, Warning};
+use iwarp_cm::{Action, Config, Connection, End, Linger, RequestReader, Warning};
 use iwarp_mpa::MAX_FPDU;
 use iwarp_rdmap::{Operation, Stag};
 
@@ -41,7 +41,7 @@ pub struct Endpoint {
     pub warnings: Vec<Warning>,
     /// The bytes that were read straight into place.
     pub placed_directly: usize,
-    pub farewell: Option<Farewell>,
+    pub lingering: Option<Linger>,
     config: Config,
     reader: Option<RequestReader>,
     leftover: Vec<u8>,
@@ -66,7 +66,7 @@ impl Endpoint {
             redials: 0,
             warnings: Vec::new(),
             placed_directly: 0,
-            farewell: None,
+            lingering: None,
             config: config.clone(),
             reader: None,
             leftover: Vec::new(),
@@ -113,14 +113,14 @@ impl Endpoint {
     /// Reads at most `limit` bytes, and returns whether anything happened.
     pub fn read(&mut self, limit: usize) -> bool {
         let len = limit.min(self.socket.inbox.len());
-        if self.farewell.is_none() && !self.connection.wants_input() {
+        if self.lingering.is_none() && !self.connection.wants_input() {
             return false;
         }
         if len == 0 {
             return self.read_hangup();
         }
-        if let Some(farewell) = &mut self.farewell {
-            farewell.receive(self.socket.inbox.drain(..len).as_slice());
+        if let Some(lingering) = &mut self.lingering {
+            lingering.receive(self.socket.inbox.drain(..len).as_slice());
         } else if let Some(mut reader) = self.reader.take() {
             let bytes: Vec<u8> = self.socket.inbox.drain(..len.min(reader.wanted())).collect();
             match reader.receive(&bytes) {
@@ -173,8 +173,8 @@ impl Endpoint {
             Hangup::Reset => Some(io::ErrorKind::ConnectionReset.into()),
             Hangup::Refusal => Some(io::ErrorKind::ConnectionRefused.into()),
         };
-        match &mut self.farewell {
-            Some(farewell) => farewell.input_closed(),
+        match &mut self.lingering {
+            Some(lingering) => lingering.input_closed(),
             None if self.reader.take().is_some() => self.socket.half_closed = true,
             None => self.connection.input_closed(error, self.now),
         }
@@ -183,13 +183,13 @@ impl Endpoint {
 
     /// Writes at most `limit` bytes, and returns whether anything happened.
     pub fn write(&mut self, limit: usize) -> bool {
-        if let Some(farewell) = &mut self.farewell {
-            let len = limit.min(farewell.output().len());
+        if let Some(lingering) = &mut self.lingering {
+            let len = limit.min(lingering.output().len());
             assert!(len == 0 || !self.socket.half_closed, "output follows the half-close");
-            self.socket.outbox.extend_from_slice(&farewell.output()[..len]);
-            farewell.written(len);
+            self.socket.outbox.extend_from_slice(&lingering.output()[..len]);
+            lingering.written(len);
             let closes =
-                farewell.has_said_all() && !mem::replace(&mut self.socket.half_closed, true);
+                lingering.has_sent_all() && !mem::replace(&mut self.socket.half_closed, true);
             return len > 0 || closes;
         }
         let frames = self.unsent.is_empty() && self.connection.has_output();
@@ -224,11 +224,11 @@ impl Endpoint {
             Action::HalfClose => self.socket.half_closed = true,
             Action::Close => {
                 let unsent = Some(mem::take(&mut self.unsent));
-                let mut farewell = self.connection.close(unsent, self.now, &mut self.host);
+                let mut lingering = self.connection.close(unsent, self.now, &mut self.host);
                 if self.socket.hangup_seen {
-                    farewell.input_closed();
+                    lingering.input_closed();
                 }
-                self.farewell = Some(farewell);
+                self.lingering = Some(lingering);
             }
         }
         true

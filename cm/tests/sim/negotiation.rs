@@ -87,11 +87,11 @@ fn a_rejection_carries_private_data_and_depths() {
     assert_eq!(offer.private_data(), b"hi");
     assert_eq!(offer.read_depths(), Some(ReadDepths { ird: 3, ord: 5 }));
     assert!(offer.reject(&config, &[0; 509], now).is_err());
-    let farewell = offer.reject(&config, b"no", now).unwrap();
-    assert_eq!(farewell.output(), reply(&hex!("70 02 0006 8040 8003 6e6f")));
+    let lingering = offer.reject(&config, b"no", now).unwrap();
+    assert_eq!(lingering.output(), reply(&hex!("70 02 0006 8040 8003 6e6f")));
 
     let mut initiator = Endpoint::calling(&config);
-    initiator.feed(farewell.output());
+    initiator.feed(lingering.output());
     let End::Rejected { private_data, read_depths, .. } = initiator.end() else { panic!() };
     assert_eq!(private_data, b"no");
     assert_eq!(*read_depths, Some(ReadDepths { ird: 64, ord: 3 }));

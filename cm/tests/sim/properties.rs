@@ -138,7 +138,7 @@ impl Run {
     fn check_orderly(&self) {
         for side in &self.pair.sides {
             assert!(matches!(side.end(), End::Closed), "{:?}", side.end());
-            assert!(side.farewell.as_ref().unwrap().is_over(side.now));
+            assert!(side.lingering.as_ref().unwrap().is_over(side.now));
         }
     }
 

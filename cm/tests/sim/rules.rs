@@ -302,11 +302,11 @@ fn abort_lingers_until_the_peer_closes_but_not_for_ever() {
     let mut endpoint = Endpoint::open(&Config::default());
     endpoint.connection.fail(End::Aborted);
     endpoint.settle();
-    let (now, farewell) = (endpoint.now, endpoint.farewell.as_mut().unwrap());
-    assert!(farewell.wants_input() && !farewell.is_over(now + Duration::from_millis(4999)));
-    assert!(farewell.is_over(now + Duration::from_secs(5)));
-    farewell.input_closed();
-    assert!(farewell.is_over(now));
+    let (now, lingering) = (endpoint.now, endpoint.lingering.as_mut().unwrap());
+    assert!(lingering.wants_input() && !lingering.is_over(now + Duration::from_millis(4999)));
+    assert!(lingering.is_over(now + Duration::from_secs(5)));
+    lingering.input_closed();
+    assert!(lingering.is_over(now));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The process's STags: hard to guess, and slow to be reused (RFC 5042 §6.2).
+//! The device's STags: hard to guess, and slow to be reused (RFC 5042 §6.2).
 
 use std::{
     collections::BTreeMap,
@@ -8,16 +8,16 @@ use std::{
 
 use iwarp_rdmap::Stag;
 
-use super::Mapping;
-use crate::{Error, limits, os::process};
+use crate::{error::Error, limits, lock_order, memory::mapping::Mapping};
 
 /// An STag is a 24-bit index and a byte that a window's owner chooses.
 const KEY_BITS: u32 = 8;
 const HALF_INDEX_BITS: u32 = 12;
 
-static TABLE: RwLock<Table> =
-    RwLock::new(Table { slots: BTreeMap::new(), issued: 0, secret: None });
+#[derive(Debug, Default)]
+pub(crate) struct KeyTable(RwLock<Table>);
 
+#[derive(Debug, Default)]
 pub(crate) struct Table {
     /// By index. An unbound window has a slot without a mapping.
     slots: BTreeMap<u32, Option<Arc<Mapping>>>,
@@ -53,39 +53,40 @@ pub(super) fn index(key: Stag) -> u32 {
     key.0 >> KEY_BITS
 }
 
-/// Keeps every other thread out of the table.
-pub(crate) fn freeze() -> RwLockWriteGuard<'static, Table> {
-    TABLE.write().unwrap_or_else(PoisonError::into_inner)
-}
+impl KeyTable {
+    /// Keeps every other thread out of the table.
+    pub(crate) fn freeze(&self) -> RwLockWriteGuard<'_, Table> {
+        lock_order::check::<lock_order::Keys>();
+        self.0.write().unwrap_or_else(PoisonError::into_inner)
+    }
 
-/// A key that names nothing.
-pub(crate) fn unlisted() -> Stag {
-    process::install_hooks();
-    freeze().next_key()
-}
+    /// A key that names nothing.
+    pub(crate) fn unlisted(&self) -> Stag {
+        self.freeze().next_key()
+    }
 
-/// A key whose index is the caller's until it is [released](release).
-pub(super) fn reserve() -> Result<Stag, Error> {
-    process::install_hooks();
-    let mut table = freeze();
-    let count = table.slots.len() as u64 + 1;
-    Error::check_limit("the number of regions and windows", count, limits::KEYS)?;
-    let key = table.next_key();
-    table.slots.insert(index(key), None);
-    Ok(key)
-}
+    /// A key whose index is the caller's until it is [released](Self::release).
+    pub(super) fn reserve(&self) -> Result<Stag, Error> {
+        let mut table = self.freeze();
+        let count = table.slots.len() as u64 + 1;
+        Error::check_limit("the number of regions and windows", count, limits::KEYS)?;
+        let key = table.next_key();
+        table.slots.insert(index(key), None);
+        Ok(key)
+    }
 
-pub(super) fn publish(mapping: Arc<Mapping>) {
-    freeze().slots.insert(index(mapping.key), Some(mapping));
-}
+    pub(super) fn publish(&self, mapping: Arc<Mapping>) {
+        self.freeze().slots.insert(index(mapping.key), Some(mapping));
+    }
 
-pub(super) fn release(key: Stag) {
-    freeze().slots.remove(&index(key));
+    pub(super) fn release(&self, key: Stag) {
+        self.freeze().slots.remove(&index(key));
+    }
 }
 
 /// The keys that one queue has used lately, so that its traffic takes no lock.
 #[derive(Debug, Default)]
-pub(crate) struct Cache {
+pub(super) struct Cache {
     recent: [Option<Arc<Mapping>>; 4],
     oldest: usize,
 }
@@ -93,12 +94,13 @@ pub(crate) struct Cache {
 impl Cache {
     /// What `key` names, if it is valid.
     #[inline]
-    pub(crate) fn find(&mut self, key: Stag) -> Option<&Arc<Mapping>> {
+    pub(super) fn find(&mut self, keys: &KeyTable, key: Stag) -> Option<&Arc<Mapping>> {
         let is_named = |mapping: &Arc<Mapping>| mapping.key == key && mapping.is_valid();
         if let Some(at) = self.recent.iter().position(|it| it.as_ref().is_some_and(is_named)) {
             return self.recent[at].as_ref();
         }
-        let table = TABLE.read().unwrap_or_else(PoisonError::into_inner);
+        lock_order::check::<lock_order::Keys>();
+        let table = keys.0.read().unwrap_or_else(PoisonError::into_inner);
         let mapping = table.slots.get(&index(key))?.as_ref().filter(|it| is_named(it))?;
         self.oldest = (self.oldest + 1) % self.recent.len();
         Some(self.recent[self.oldest].insert(mapping.clone()))

@@ -4,8 +4,15 @@ use std::{slice, sync::Arc};
 
 use iwarp_rdmap::{Revoked, Stag};
 
-use super::{Access, Domain, Mapping, keys};
-use crate::{Error, limits};
+use crate::{
+    error::Error,
+    limits,
+    memory::{
+        access::{Key, Scope},
+        mapping::Mapping,
+        rights::Access,
+    },
+};
 
 /// One entry of a scatter/gather list. It has the layout of `ibv_sge`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -16,7 +23,7 @@ pub struct Sge {
     /// How many bytes.
     pub len: u32,
     /// The key of their region.
-    pub key: Stag,
+    pub lkey: Stag,
 }
 
 /// A range that lies within its mapping.
@@ -45,21 +52,15 @@ impl List {
     pub(crate) fn resolve(
         sges: &[Sge],
         needed: Access,
-        domain: &Domain,
-        cache: &mut keys::Cache,
+        scope: &mut Scope,
         spares: &mut Spares<Piece>,
     ) -> Result<(Self, u32), Error> {
         let len = sges.iter().map(|sge| u64::from(sge.len)).sum();
         Error::check_limit("the length of the message", len, limits::MESSAGE)?;
-        let mut resolve = |&Sge { address, len, key }| {
-            let mapping =
-                cache.find(key).filter(|it| it.domain == *domain && it.stream().is_none());
-            let (mapping, len) = (mapping.ok_or(Error::UnknownKey(key))?, len as usize);
-            let offset = mapping.offset_of(address, len).ok_or(Error::OutOfBounds(key))?;
-            if !mapping.access.contains(needed) {
-                return Err(Error::MissingRight(key));
-            }
-            Ok(Piece { mapping: mapping.clone(), offset, len })
+        let mut resolve = |&Sge { address, len, lkey }| {
+            let (mapping, offset) =
+                scope.resolve(Key::Local(lkey), address, len as usize, needed)?;
+            Ok::<_, Error>(Piece { mapping: mapping.clone(), offset, len: len as usize })
         };
         // An empty entry names no memory, so its key is not checked.
         let list = match sges {
@@ -79,19 +80,11 @@ impl List {
     /// As much of the front of `sges` as may be written. A receive fails only if its message is
     /// longer than that.
     #[cold]
-    pub(crate) fn writable_prefix(sges: &[Sge], domain: &Domain, cache: &mut keys::Cache) -> Self {
+    pub(crate) fn writable_prefix(sges: &[Sge], scope: &mut Scope) -> Self {
         let mut pieces = Vec::new();
         for sge in sges.iter().filter(|sge| sge.len > 0) {
-            let mapping = cache.find(sge.key).filter(|it| {
-                it.domain == *domain
-                    && it.stream().is_none()
-                    && it.access.contains(Access::LOCAL_WRITE)
-            });
-            let Some((mapping, offset)) =
-                mapping.and_then(|it| Some((it, it.offset_of(sge.address, 0)?)))
-            else {
-                break;
-            };
+            let start = scope.resolve(Key::Local(sge.lkey), sge.address, 0, Access::LOCAL_WRITE);
+            let Ok((mapping, offset)) = start else { break };
             let len = (mapping.len() - offset).min(sge.len as usize);
             pieces.push(Piece { mapping: mapping.clone(), offset, len });
             if len < sge.len as usize {

@@ -11,11 +11,17 @@ use std::{
     thread,
 };
 
+use arrayvec::ArrayVec;
 use iwarp_mpa::FpduWriter;
 use iwarp_rdmap::{Atomic, Revoked, Stag};
 
-use super::{Access, Domain, Region};
-use crate::{Error, os::copy};
+use crate::{
+    memory::rights::Access,
+    os::{
+        copy,
+        vectored::{Sink, Source},
+    },
+};
 
 /// The bit of [`Mapping::state`] that ends access. The others count accesses in progress.
 const REVOKED: u32 = 1 << 31;
@@ -23,14 +29,25 @@ const REVOKED: u32 = 1 << 31;
 /// Anything shorter is still in the first-level cache when its copy is checksummed.
 const MIN_ONE_PASS: usize = 4096;
 
-/// Tells one connection of a queue pair from every other in the process.
+/// Tells one connection of a QP from every other in the process.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct StreamId(u64);
+pub(super) struct StreamId(u64);
+
+/// Tells one PD from every other in the process.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct PdId(u64);
+
+static NEXT_ID: AtomicU64 = AtomicU64::new(0);
 
 impl StreamId {
-    pub(crate) fn new() -> Self {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
-        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    pub(super) fn new() -> Self {
+        Self(NEXT_ID.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+impl PdId {
+    pub(super) fn new() -> Self {
+        Self(NEXT_ID.fetch_add(1, Ordering::Relaxed))
     }
 }
 
@@ -38,7 +55,7 @@ impl StreamId {
 #[derive(Debug)]
 pub(crate) struct Mapping {
     pub(crate) key: Stag,
-    pub(crate) domain: Domain,
+    pub(super) pd: PdId,
     pub(crate) access: Access,
     /// The address by which requests name the first byte.
     pub(crate) base: u64,
@@ -51,44 +68,26 @@ pub(crate) struct Mapping {
     windows: AtomicU32,
 }
 
-// SAFETY: the memory is reached only through a `Pinned`, in ways that tolerate other threads.
+// SAFETY: `start` is not owned, and the registered bytes are valid in every thread.
 unsafe impl Send for Mapping {}
-// SAFETY: likewise.
+// SAFETY: the bytes are reached only through a `Pinned`, whose accesses tolerate other threads.
 unsafe impl Sync for Mapping {}
 
-impl Region {
-    /// Registers the `len` bytes at `start`, which requests will name from address `base` on.
-    ///
+impl Mapping {
     /// # Safety
-    /// Until the region is dropped the bytes must stay valid for reading, and for writing if
-    /// `access` allows any. No reference to a byte may exist while a request or a peer can write
-    /// it, and no mutable one while they can read it. Without [`Access::VOLATILE`], a byte must
-    /// not change while a request that sends it is outstanding.
-    pub unsafe fn register(
-        domain: &Domain,
+    /// The bytes are as `Region::register` asks, until [`Self::revoke_and_wait`] has returned.
+    pub(super) unsafe fn region(
+        key: Stag,
+        pd: PdId,
         start: *mut u8,
         len: usize,
         base: u64,
         access: Access,
-    ) -> Result<Self, Error> {
-        if base.checked_add(len as u64).is_none() || start.addr().checked_add(len).is_none() {
-            return Err(Error::Invalid("the region wraps around the end of the address space"));
-        }
-        Self::publish(access, |key| Mapping {
-            key,
-            domain: domain.clone(),
-            access,
-            base,
-            len,
-            start,
-            state: AtomicU32::new(0),
-            window: None,
-            windows: AtomicU32::new(0),
-        })
+    ) -> Self {
+        let (state, windows) = (AtomicU32::new(0), AtomicU32::new(0));
+        Self { key, pd, access, base, len, start, state, window: None, windows }
     }
-}
 
-impl Mapping {
     /// A window on the `len` bytes at `offset` of a region.
     pub(super) fn window(
         region: &Arc<Self>,
@@ -102,7 +101,7 @@ impl Mapping {
         region.windows.fetch_add(1, Ordering::Relaxed);
         Self {
             key,
-            domain: region.domain.clone(),
+            pd: region.pd,
             access,
             base,
             len,
@@ -118,7 +117,7 @@ impl Mapping {
     }
 
     /// The only stream that may use this, if it is a window.
-    pub(crate) fn stream(&self) -> Option<StreamId> {
+    pub(super) fn stream(&self) -> Option<StreamId> {
         self.window.as_ref().map(|(_, stream)| *stream)
     }
 
@@ -133,7 +132,7 @@ impl Mapping {
 
     /// How far `address` is from the first byte, if `len` bytes there lie within.
     #[inline]
-    pub(crate) fn offset_of(&self, address: u64, len: usize) -> Option<usize> {
+    pub(super) fn offset_of(&self, address: u64, len: usize) -> Option<usize> {
         let offset = usize::try_from(address.checked_sub(self.base)?).ok()?;
         self.contains(offset, len).then_some(offset)
     }
@@ -206,25 +205,53 @@ pub(crate) struct Pinned<'a> {
 
 /// What keeps a [`Pinned`] range valid.
 #[derive(Debug)]
-pub(crate) struct Pins<'a> {
+struct Pins<'a> {
     _own: Pin<'a>,
     _region: Option<Pin<'a>>,
 }
 
-impl<'a> Pinned<'a> {
-    pub(crate) fn into_pins(self) -> Pins<'a> {
-        self.pins
+/// Up to `N` ranges to send, of which `PINS` may be registered memory.
+pub(crate) struct Gather<'a, const N: usize, const PINS: usize> {
+    sources: ArrayVec<Source<'a>, N>,
+    pins: ArrayVec<Pins<'a>, PINS>,
+}
+
+impl<'a, const N: usize, const PINS: usize> Gather<'a, N, PINS> {
+    #[inline]
+    pub(crate) fn new() -> Self {
+        Self { sources: ArrayVec::new(), pins: ArrayVec::new() }
     }
 
-    pub(crate) fn as_ptr(&self) -> *mut u8 {
-        self.start
+    pub(crate) fn push(&mut self, bytes: &'a [u8]) {
+        if !bytes.is_empty() {
+            self.sources.push(Source::new(bytes));
+        }
+    }
+
+    pub(crate) fn push_pinned(&mut self, pinned: Pinned<'a>) {
+        self.pins.push(pinned.pins);
+        // SAFETY: `self` now holds the range's pins, and lends the range for no longer than it lives.
+        self.sources.push(unsafe { Source::from_raw(pinned.start, pinned.len) });
+    }
+
+    pub(crate) fn sources(&self) -> &[Source<'_>] {
+        &self.sources
+    }
+}
+
+impl Pinned<'_> {
+    /// The range, for a carrier to fill.
+    pub(crate) fn as_sink(&mut self) -> Sink<'_> {
+        assert!(self.is_writable());
+        // SAFETY: the range is pinned while the sink borrows it, and was registered for writing.
+        unsafe { Sink::from_raw(self.start, self.len) }
     }
 
     pub(crate) fn len(&self) -> usize {
         self.len
     }
 
-    pub(crate) fn is_writable(&self) -> bool {
+    fn is_writable(&self) -> bool {
         self.mapping.access.intersects(Access::ANY_WRITE)
     }
 

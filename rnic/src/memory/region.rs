@@ -1,99 +1,93 @@
-//! Protection domains and regions.
+//! Memory regions.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering},
-};
+use std::sync::Arc;
 
 use iwarp_rdmap::Stag;
 
-use super::{Mapping, keys};
-use crate::Error;
-
-bitflags::bitflags! {
-    /// What may be done to a region, beyond sending from it.
-    #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-    pub struct Access: u32 {
-        /// Receives, Reads and atomics may fill it.
-        const LOCAL_WRITE = 1 << 0;
-        /// Peers may write it.
-        const REMOTE_WRITE = 1 << 1;
-        /// Peers may read it.
-        const REMOTE_READ = 1 << 2;
-        /// Peers may apply atomics to it.
-        const REMOTE_ATOMIC = 1 << 3;
-        /// Windows may be bound to it.
-        const BIND = 1 << 4;
-        /// A request may revoke its key, and so may the peer of its domain's only queue pair.
-        const INVALIDATE = 1 << 5;
-        /// It may change while it is being sent, so a checksum needs a copy.
-        const VOLATILE = 1 << 6;
-    }
-}
-
-impl Access {
-    pub(super) const ANY_WRITE: Self =
-        Self::LOCAL_WRITE.union(Self::REMOTE_WRITE).union(Self::REMOTE_ATOMIC);
-}
-
-/// A protection domain. A queue pair, and its peer, can use only the memory of its own domain.
-#[derive(Debug, Clone, Default)]
-pub struct Domain {
-    queue_pairs: Arc<AtomicUsize>,
-}
-
-impl PartialEq for Domain {
-    #[inline]
-    fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.queue_pairs, &other.queue_pairs)
-    }
-}
-
-impl Domain {
-    pub(crate) fn add_queue_pair(&self) {
-        self.queue_pairs.fetch_add(1, Ordering::Relaxed);
-    }
-
-    pub(crate) fn remove_queue_pair(&self) {
-        self.queue_pairs.fetch_sub(1, Ordering::Relaxed);
-    }
-
-    pub(crate) fn is_shared(&self) -> bool {
-        self.queue_pairs.load(Ordering::Relaxed) > 1
-    }
-}
+use crate::{
+    error::Error,
+    memory::{mapping::Mapping, pd::Pd, rights::Access},
+};
 
 /// Registered memory. Dropping it never waits for a peer, and no byte is touched afterwards.
 #[derive(Debug)]
-pub struct Region(Arc<Mapping>);
+pub struct Region {
+    mapping: Arc<Mapping>,
+    pd: Pd,
+}
 
 impl Region {
-    pub(super) fn publish(
+    /// Registers the `len` bytes at `start`, which requests will name from address `base` on.
+    ///
+    /// # Safety
+    /// Until the region is dropped the bytes must stay valid for reading, and for writing if
+    /// `access` allows any. No reference to a byte may exist while a request or a peer can write
+    /// it, and no mutable one while they can read it. Without [`Access::VOLATILE`], a byte must
+    /// not change while a request that sends it is outstanding.
+    #[allow(unsafe_code)]
+    pub unsafe fn register(
+        pd: &Pd,
+        start: *mut u8,
+        len: usize,
+        base: u64,
         access: Access,
-        map: impl FnOnce(Stag) -> Mapping,
     ) -> Result<Self, Error> {
+        if base.checked_add(len as u64).is_none() || start.addr().checked_add(len).is_none() {
+            return Err(Error::Invalid("the region wraps around the end of the address space"));
+        }
         if access.intersects(Access::ANY_WRITE) && !access.contains(Access::LOCAL_WRITE) {
             return Err(Error::Invalid("remote writes and atomics need local write access too"));
         }
-        let mapping = Arc::new(map(keys::reserve()?));
-        keys::publish(mapping.clone());
-        Ok(Self(mapping))
+        let key = pd.keys().reserve()?;
+        // SAFETY: the caller vouches for the bytes until the drop, which revokes the mapping.
+        let mapping = Arc::new(unsafe { Mapping::region(key, pd.id(), start, len, base, access) });
+        pd.keys().publish(mapping.clone());
+        Ok(Self { mapping, pd: pd.clone() })
     }
 
-    /// The key by which local requests and peers name it.
+    /// Its lkey, which is also its rkey.
     pub fn key(&self) -> Stag {
-        self.0.key
+        self.mapping.key
     }
 
     /// Whether a window is bound to it. Dropping the region ends the window's access too.
     pub fn has_windows(&self) -> bool {
-        self.0.has_windows()
+        self.mapping.has_windows()
     }
 }
 
 impl Drop for Region {
     fn drop(&mut self) {
-        self.0.revoke_and_wait();
-        keys::release(self.0.key);
+        self.mapping.revoke_and_wait();
+        self.pd.keys().release(self.mapping.key);
+    }
+}
+
+#[cfg(test)]
+#[allow(unsafe_code)]
+mod tests {
+    use std::{sync::mpsc, thread, time::Duration};
+
+    use super::*;
+
+    #[test]
+    fn deregistration_waits_for_an_access_in_progress_and_allows_no_other() {
+        let (pd, mut byte) = (Pd::new(Arc::default()), 0);
+        // SAFETY: the byte outlives the region, and nothing else refers to it meanwhile.
+        let region = unsafe { Region::register(&pd, &raw mut byte, 1, 0, Access::LOCAL_WRITE) };
+        let region = region.unwrap();
+        let (mapping, (tell, deregistered)) = (region.mapping.clone(), mpsc::channel());
+        let pinned = mapping.pin(0, 1).unwrap();
+        thread::spawn(move || {
+            drop(region);
+            tell.send(())
+        });
+        while mapping.is_valid() {
+            thread::yield_now();
+        }
+        assert!(mapping.pin(0, 1).is_err());
+        assert!(deregistered.recv_timeout(Duration::from_millis(100)).is_err());
+        drop(pinned);
+        deregistered.recv().unwrap();
     }
 }

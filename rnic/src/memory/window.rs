@@ -4,16 +4,26 @@ use std::sync::Arc;
 
 use iwarp_rdmap::{Revoked, Stag};
 
-use super::{Access, Domain, Mapping, StreamId, keys};
-use crate::{Error, sync::Mutex};
+use crate::{
+    error::Error,
+    lock_order,
+    memory::{
+        access::{Key, Scope},
+        keys,
+        mapping::Mapping,
+        pd::Pd,
+        rights::Access,
+    },
+    sync::Mutex,
+};
 
 /// A key that a request can [bind](crate::Action::Bind) to a part of a region. Dropping it ends
 /// the peer's access.
 #[derive(Debug)]
 pub struct Window {
     key: Stag,
-    domain: Domain,
-    state: Arc<Mutex<State>>,
+    pd: Pd,
+    state: Arc<Mutex<lock_order::Window, State>>,
 }
 
 #[derive(Debug)]
@@ -26,9 +36,9 @@ enum State {
 
 impl Window {
     /// An unbound window.
-    pub fn new(domain: &Domain) -> Result<Self, Error> {
+    pub fn new(pd: &Pd) -> Result<Self, Error> {
         let state = Arc::new(Mutex::new(State::Unused));
-        Ok(Self { key: keys::reserve()?, domain: domain.clone(), state })
+        Ok(Self { key: pd.keys().reserve()?, pd: pd.clone(), state })
     }
 
     /// Its first key. Each binding chooses the low byte anew.
@@ -43,7 +53,7 @@ impl Drop for Window {
         if let State::Bound(mapping) = state {
             mapping.revoke_and_wait();
         }
-        keys::release(self.key);
+        self.pd.keys().release(self.key);
     }
 }
 
@@ -69,7 +79,7 @@ pub struct Binding<'a> {
 /// A binding that has passed its checks, and waits for its turn in the send queue.
 #[derive(Debug)]
 pub(crate) struct PendingBind {
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<lock_order::Window, State>>,
     region: Arc<Mapping>,
     range: (usize, usize),
     key: Stag,
@@ -78,28 +88,19 @@ pub(crate) struct PendingBind {
 }
 
 impl PendingBind {
-    pub(crate) fn new(
-        binding: Binding<'_>,
-        domain: &Domain,
-        cache: &mut keys::Cache,
-    ) -> Result<Self, Error> {
+    pub(crate) fn new(binding: Binding<'_>, scope: &mut Scope) -> Result<Self, Error> {
         let Binding { window, key, region, address, len, base, access } = binding;
-        if window.domain != *domain || keys::index(key) != keys::index(window.key) {
+        if window.pd.id() != scope.pd.id() || keys::index(key) != keys::index(window.key) {
             return Err(Error::UnknownKey(key));
         }
-        let mapping = cache.find(region).filter(|it| it.domain == *domain && it.stream().is_none());
-        let mapping = mapping.ok_or(Error::UnknownKey(region))?;
-        let offset = mapping.offset_of(address, len).ok_or(Error::OutOfBounds(region))?;
         let writes = access.intersects(Access::ANY_WRITE);
         let needed = if writes { Access::BIND | Access::LOCAL_WRITE } else { Access::BIND };
-        if !mapping.access.contains(needed) {
-            return Err(Error::MissingRight(region));
-        }
+        let (mapping, offset) = scope.resolve(Key::Local(region), address, len, needed)?;
         let (state, region) = (window.state.clone(), mapping.clone());
         Ok(Self { state, region, range: (offset, len), key, base, access })
     }
 
-    pub(crate) fn execute(&self, stream: StreamId) -> Result<(), Revoked> {
+    pub(crate) fn execute(&self, scope: &Scope) -> Result<(), Revoked> {
         let mut state = self.state.lock();
         match &*state {
             State::Dropped => return Err(Revoked),
@@ -109,9 +110,9 @@ impl PendingBind {
         }
         let access = self.access | Access::INVALIDATE;
         let mapping =
-            Mapping::window(&self.region, self.range, self.key, self.base, access, stream);
+            Mapping::window(&self.region, self.range, self.key, self.base, access, scope.stream);
         let mapping = Arc::new(mapping);
-        keys::publish(mapping.clone());
+        scope.pd.keys().publish(mapping.clone());
         *state = State::Bound(mapping);
         Ok(())
     }

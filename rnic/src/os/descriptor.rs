@@ -4,12 +4,13 @@
 //! replaced by an inert one of the same number, and is from then on the program's to close.
 
 use std::{
+    cell::RefCell,
     collections::BTreeSet,
     io, mem,
     ops::Deref,
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd},
     sync::{
-        MutexGuard,
+        Once,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
@@ -17,15 +18,18 @@ use std::{
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::process::{self, Generation};
-use crate::sync::Mutex;
+use crate::{
+    lock_order,
+    os::process::{self, Generation},
+    sync::{Mutex, MutexGuard},
+};
 
 /// How many of the numbers below the soft limit we take before we go above it.
 const LOW_SHARE: usize = 64;
 /// A program with a limit above this has room for us, and the kernel's table would grow large.
 const ROOMY: u64 = 1 << 16;
 
-static OPEN: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
+static OPEN: Mutex<lock_order::Descriptors, BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
 static MAY_EXCEED_SOFT_LIMIT: AtomicBool = AtomicBool::new(false);
 
 /// From now on, keeps most sockets above the soft limit on descriptors, as far as the hard limit
@@ -33,6 +37,25 @@ static MAY_EXCEED_SOFT_LIMIT: AtomicBool = AtomicBool::new(false);
 /// good would break their use of `select`.
 pub fn keep_sockets_above_the_soft_limit() {
     MAY_EXCEED_SOFT_LIMIT.store(true, Ordering::Relaxed);
+}
+
+/// Their lock comes last in the order, so this has to precede any other hook that takes locks.
+pub(crate) fn install_fork_hooks() {
+    thread_local!(static HELD: RefCell<Option<Frozen>> = const { RefCell::new(None) });
+    extern "C" fn before() {
+        let _ = HELD.try_with(|held| held.replace(Some(Frozen(OPEN.lock()))));
+    }
+    extern "C" fn in_parent() {
+        let _ = HELD.try_with(RefCell::take);
+    }
+    extern "C" fn in_child() {
+        let _ = HELD.try_with(|held| held.take().map(Frozen::disown));
+    }
+    static INSTALLED: Once = Once::new();
+    INSTALLED.call_once(|| {
+        Generation::current();
+        process::at_fork(Some(before), Some(in_parent), Some(in_child));
+    });
 }
 
 /// A descriptor that children do not inherit.
@@ -58,7 +81,7 @@ impl<F: AsFd + From<OwnedFd>> Private<F> {
     }
 
     fn record(open: impl FnOnce(usize) -> io::Result<F>) -> io::Result<Self> {
-        process::install_hooks();
+        install_fork_hooks();
         let mut descriptors = OPEN.lock();
         let file = open(descriptors.len())?;
         descriptors.insert(file.as_fd().as_raw_fd());
@@ -117,10 +140,6 @@ impl<F: AsFd> Drop for Private<F> {
 pub(crate) struct Frozen(MutexGuard<'static, BTreeSet<RawFd>>);
 
 impl Frozen {
-    pub(crate) fn new() -> Self {
-        Self(OPEN.lock())
-    }
-
     pub(crate) fn within(patience: Duration) -> Option<Self> {
         OPEN.lock_within(patience).map(Self)
     }
@@ -131,7 +150,7 @@ impl Frozen {
     }
 
     /// Lets go of the parent's files. For a child that has just been forked.
-    pub(super) fn disown(mut self) {
+    fn disown(mut self) {
         let numbers = mem::take(&mut *self.0);
         let Some(&first) = numbers.first() else { return };
         // SAFETY: every number is that of a descriptor of ours, whose owner is of an earlier

@@ -10,7 +10,7 @@ use std::{
 
 use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
-use super::descriptor::Private;
+use crate::os::descriptor::Private;
 
 /// `_IOW('T', 0, u64)`: sets a timerfd's count of expirations.
 const TFD_IOC_SET_TICKS: libc::c_ulong = 0x4008_5400;

@@ -1,23 +1,13 @@
-//! The hooks on `fork` and `exit`.
+//! Hooks on `fork` and `exit`.
 
-use std::{
-    any::Any,
-    cell::RefCell,
-    sync::{
-        Once,
-        atomic::{AtomicU32, Ordering},
-    },
+use std::sync::{
+    Once, OnceLock,
+    atomic::{AtomicBool, AtomicU32, Ordering},
 };
 
-use super::descriptor::Frozen;
-use crate::{engine, exit, log, memory::keys};
-
 static FORKS: AtomicU32 = AtomicU32::new(0);
-
-thread_local! {
-    /// The process-wide locks, held across a fork so that the child finds them free.
-    static HELD: RefCell<Option<(Box<dyn Any>, Frozen)>> = const { RefCell::new(None) };
-}
+static AT_EXIT: OnceLock<fn()> = OnceLock::new();
+static IS_POSTPONED: AtomicBool = AtomicBool::new(false);
 
 /// Tells a process from those that it was forked from, without a system call.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,7 +16,11 @@ pub struct Generation(u32);
 impl Generation {
     /// That of this process.
     pub fn current() -> Self {
-        install_hooks();
+        extern "C" fn count_fork() {
+            FORKS.fetch_add(1, Ordering::Relaxed);
+        }
+        static INSTALLED: Once = Once::new();
+        INSTALLED.call_once(|| at_fork(None, None, Some(count_fork)));
         Self(FORKS.load(Ordering::Relaxed))
     }
 
@@ -37,56 +31,54 @@ impl Generation {
     }
 }
 
-pub(crate) fn install_hooks() {
-    static INSTALLED: Once = Once::new();
-    INSTALLED.call_once(|| {
-        // The linker takes only those parts of a library that are referred to.
-        std::hint::black_box(&DESTRUCTOR);
-        // SAFETY: the hooks are functions of this library that take nothing and do not unwind.
-        unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
-    });
+type Hook = Option<extern "C" fn()>;
+
+/// Adds hooks. Of those that run `before`, the one that was added first runs last.
+pub(crate) fn at_fork(before: Hook, in_parent: Hook, in_child: Hook) {
+    let [before, in_parent, in_child] =
+        [before, in_parent, in_child].map(|hook| hook.map(|hook| hook as unsafe extern "C" fn()));
+    // SAFETY: the hooks are safe functions that take nothing, and `extern "C"` ones do not unwind.
+    unsafe { libc::pthread_atfork(before, in_parent, in_child) };
 }
 
-extern "C" fn before_fork() {
-    let _ = HELD.try_with(|held| {
-        let locks = Box::new((engine::CURRENT.lock(), keys::freeze(), log::freeze()));
-        held.replace(Some((locks, Frozen::new())));
-    });
+/// Has `exit` call `hook` after the program's `atexit` handlers, which may still use their
+/// connections.
+pub(crate) fn at_exit(hook: fn()) {
+    // The linker takes only those parts of a library that are referred to.
+    std::hint::black_box(&DESTRUCTOR);
+    let _ = AT_EXIT.set(hook);
 }
 
-extern "C" fn in_parent() {
-    let _ = HELD.try_with(RefCell::take);
+/// Has it also wait for the destructors of other libraries. From now on ours must stay loaded, as
+/// it must once it has started a thread.
+pub(crate) fn postpone_exit_hook() {
+    IS_POSTPONED.store(true, Ordering::Relaxed);
 }
 
-extern "C" fn in_child() {
-    FORKS.fetch_add(1, Ordering::Relaxed);
-    if let Ok(Some((_, descriptors))) = HELD.try_with(RefCell::take) {
-        descriptors.disown();
-    }
-}
-
-/// A destructor runs after the program's `atexit` handlers, which may still use their connections.
 #[used]
 #[unsafe(link_section = ".fini_array")]
 static DESTRUCTOR: extern "C" fn() = destructor;
 
 extern "C" fn destructor() {
-    std::cfg_select! {
-        // So may other libraries' destructors. glibc runs a handler that is added now after those.
-        target_env = "gnu" => {
-            use std::{ffi::{c_int, c_void}, ptr::null_mut};
-            unsafe extern "C" {
-                fn __cxa_atexit(run: extern "C" fn(*mut c_void), argument: *mut c_void, library: *mut c_void) -> c_int;
-            }
-            extern "C" fn last(_: *mut c_void) {
-                exit::wind_down();
-            }
-            // SAFETY: the handler ignores its argument. A library that has started a thread is
-            // never unloaded, so the handler's code stays.
-            if engine::has_ever_started() && unsafe { __cxa_atexit(last, null_mut(), null_mut()) } != 0 {
-                exit::wind_down();
-            }
+    let Some(hook) = AT_EXIT.get() else { return };
+    #[cfg(target_env = "gnu")]
+    if IS_POSTPONED.load(Ordering::Relaxed) {
+        use std::{
+            ffi::{c_int, c_void},
+            ptr::null_mut,
+        };
+        type Handler = extern "C" fn(*mut c_void);
+        unsafe extern "C" {
+            fn __cxa_atexit(run: Handler, argument: *mut c_void, library: *mut c_void) -> c_int;
         }
-        _ => exit::wind_down(),
+        extern "C" fn last(_: *mut c_void) {
+            AT_EXIT.get().inspect(|hook| hook());
+        }
+        // glibc runs a handler that is added now after the destructors of all other libraries.
+        // SAFETY: the handler ignores its argument, and a library that postpones stays loaded.
+        if unsafe { __cxa_atexit(last, null_mut(), null_mut()) } == 0 {
+            return;
+        }
     }
+    hook();
 }

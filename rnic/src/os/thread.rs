@@ -1,5 +1,6 @@
 //! Starting a thread that the application does not notice.
 
+pub(crate) use std::thread::yield_now;
 use std::{io, mem::MaybeUninit, ptr, thread};
 
 /// The shortest time slice that Linux grants, in nanoseconds.

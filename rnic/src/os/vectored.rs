@@ -1,97 +1,124 @@
-//! Socket calls that gather from, or scatter into, registered memory.
+//! Ranges of memory for the kernel to gather from or scatter into, and the calls that take them.
 //!
-//! They are raw system calls, because libc's wrappers are points at which a C program may cancel
-//! the thread.
+//! Unlike slices, the ranges may be registered memory that others change meanwhile. The calls are
+//! raw system calls, because libc's wrappers are points at which a C program may cancel the thread.
 
 use std::{
     io,
     marker::PhantomData,
     mem,
     os::fd::{AsRawFd, BorrowedFd},
+    ptr,
 };
 
-use arrayvec::ArrayVec;
+use crate::os::copy;
 
-use crate::memory::{Pinned, Pins};
+/// Bytes to send. It has the layout of `iovec`.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct Source<'a>(libc::iovec, PhantomData<&'a [u8]>);
 
-/// Up to `N` ranges to send, of which `PINS` may be registered memory.
-pub(crate) struct Gather<'a, const N: usize, const PINS: usize> {
-    ranges: ArrayVec<libc::iovec, N>,
-    pins: ArrayVec<Pins<'a>, PINS>,
-    bytes: PhantomData<&'a [u8]>,
-}
+/// Room to receive into. It has the layout of `iovec`.
+#[repr(transparent)]
+pub(crate) struct Sink<'a>(libc::iovec, PhantomData<&'a mut [u8]>);
 
-impl<'a, const N: usize, const PINS: usize> Gather<'a, N, PINS> {
+impl<'a> Source<'a> {
     #[inline]
-    pub(crate) fn new() -> Self {
-        Self { ranges: ArrayVec::new(), pins: ArrayVec::new(), bytes: PhantomData }
+    pub(crate) fn new(bytes: &'a [u8]) -> Self {
+        Self(range(bytes.as_ptr().cast_mut(), bytes.len()), PhantomData)
     }
 
-    pub(crate) fn push(&mut self, bytes: &'a [u8]) {
-        if !bytes.is_empty() {
-            self.ranges.push(range(bytes.as_ptr().cast_mut(), bytes.len()));
+    /// # Safety
+    /// The `len` bytes at `start` stay valid for reading while the result is in use.
+    #[inline]
+    pub(crate) unsafe fn from_raw(start: *const u8, len: usize) -> Self {
+        Self(range(start.cast_mut(), len), PhantomData)
+    }
+
+    /// Appends up to `limit` of its first bytes to `out`, and returns how many.
+    pub(crate) fn append_to(&self, limit: usize, out: &mut Vec<u8>) -> usize {
+        let (start, len) = (out.len(), limit.min(self.0.iov_len));
+        out.resize(start + len, 0);
+        // SAFETY: the range is readable, and `out` is borrowed exclusively, so they do not overlap.
+        unsafe { copy::copy_out(self.0.iov_base.cast(), out[start..].as_mut_ptr(), len) };
+        len
+    }
+}
+
+impl<'a> Sink<'a> {
+    #[inline]
+    pub(crate) fn new(room: &'a mut [u8]) -> Self {
+        Self(range(room.as_mut_ptr(), room.len()), PhantomData)
+    }
+
+    /// # Safety
+    /// The `len` bytes at `start` stay valid for reading and writing while the result is in use,
+    /// and no reference to them exists.
+    #[inline]
+    pub(crate) unsafe fn from_raw(start: *mut u8, len: usize) -> Self {
+        Self(range(start, len), PhantomData)
+    }
+
+    /// What it holds.
+    pub(crate) fn as_source(&self) -> Source<'_> {
+        Source(self.0, PhantomData)
+    }
+
+    /// Overwrites its start with as many of `bytes` as fit, and returns how many.
+    #[cfg(test)]
+    pub(crate) fn fill(&mut self, bytes: &[u8]) -> usize {
+        let len = bytes.len().min(self.0.iov_len);
+        // SAFETY: the range is writable, no other reference to it exists, and `len` lies within.
+        unsafe { copy::copy_in(self.0.iov_base.cast(), &bytes[..len]) };
+        len
+    }
+}
+
+#[inline]
+pub(crate) fn send(socket: BorrowedFd<'_>, sources: &[Source<'_>]) -> io::Result<usize> {
+    let (socket, flags) = (socket.as_raw_fd(), libc::MSG_NOSIGNAL);
+    // SAFETY: the kernel only reads the header and the ranges, and each `Source` is readable.
+    outcome(unsafe {
+        match sources {
+            // The kernel takes one range faster without a header.
+            [Source(only, _)] => {
+                let (start, len) = (only.iov_base, only.iov_len);
+                libc::syscall(libc::SYS_sendto, socket, start, len, flags, NO_ADDRESS, 0)
+            }
+            _ => libc::syscall(libc::SYS_sendmsg, socket, &header(sources), flags),
         }
-    }
-
-    pub(crate) fn push_pinned(&mut self, pinned: Pinned<'a>) {
-        self.ranges.push(range(pinned.as_ptr(), pinned.len()));
-        self.pins.push(pinned.into_pins());
-    }
-
-    pub(crate) fn send(&mut self, socket: BorrowedFd<'_>) -> io::Result<usize> {
-        // SAFETY: each range is borrowed or pinned for as long as `self` lives.
-        unsafe { transfer(libc::SYS_sendmsg, socket, &mut self.ranges, libc::MSG_NOSIGNAL) }
-    }
+    })
 }
 
-/// Reads into `target`, and what follows into `rest`.
-pub(crate) fn read_into_pinned(
-    socket: BorrowedFd<'_>,
-    target: &Pinned<'_>,
-    rest: &mut [u8],
-) -> io::Result<usize> {
-    assert!(target.is_writable());
-    let mut ranges = [range(target.as_ptr(), target.len()), range(rest.as_mut_ptr(), rest.len())];
-    // SAFETY: one range is pinned and writable, the other borrowed exclusively.
-    unsafe { transfer(libc::SYS_recvmsg, socket, &mut ranges, 0) }
+#[inline]
+pub(crate) fn receive(socket: BorrowedFd<'_>, sinks: &mut [Sink<'_>]) -> io::Result<usize> {
+    let socket = socket.as_raw_fd();
+    // SAFETY: the kernel writes only the header and the ranges, and each `Sink` is writable.
+    outcome(unsafe {
+        match sinks {
+            [Sink(only, _)] => {
+                let (start, len) = (only.iov_base, only.iov_len);
+                libc::syscall(libc::SYS_recvfrom, socket, start, len, 0, NO_ADDRESS, NO_ADDRESS)
+            }
+            _ => libc::syscall(libc::SYS_recvmsg, socket, &mut header(sinks), 0),
+        }
+    })
 }
 
-/// Appends up to `len` bytes to `target`, and reads what follows into `rest`.
-pub(crate) fn read_appending(
-    socket: BorrowedFd<'_>,
-    target: &mut Vec<u8>,
-    len: usize,
-    rest: &mut [u8],
-) -> io::Result<usize> {
-    target.reserve(len);
-    let spare = target.spare_capacity_mut().as_mut_ptr().cast();
-    let mut ranges = [range(spare, len), range(rest.as_mut_ptr(), rest.len())];
-    // SAFETY: both ranges are borrowed exclusively, and the kernel fills them in order.
-    unsafe {
-        let read = transfer(libc::SYS_recvmsg, socket, &mut ranges, 0)?;
-        target.set_len(target.len() + read.min(len));
-        Ok(read)
-    }
-}
+const NO_ADDRESS: *const libc::c_void = ptr::null();
 
 fn range(start: *mut u8, len: usize) -> libc::iovec {
     libc::iovec { iov_base: start.cast(), iov_len: len }
 }
 
-/// # Safety
-/// The ranges must be valid for what `call`, which is `sendmsg` or `recvmsg`, does to them.
-unsafe fn transfer(
-    call: libc::c_long,
-    socket: BorrowedFd<'_>,
-    ranges: &mut [libc::iovec],
-    flags: libc::c_int,
-) -> io::Result<usize> {
-    // SAFETY: zeros are a valid header, and the caller vouches for the ranges.
-    let result = unsafe {
-        let mut header: libc::msghdr = mem::zeroed();
-        header.msg_iov = ranges.as_mut_ptr();
-        header.msg_iovlen = ranges.len() as _;
-        libc::syscall(call, socket.as_raw_fd(), &raw mut header, flags)
-    };
+fn header<Range>(ranges: &[Range]) -> libc::msghdr {
+    // SAFETY: the header consists of pointers and integers, for which zero is valid.
+    let mut header: libc::msghdr = unsafe { mem::zeroed() };
+    (header.msg_iov, header.msg_iovlen) = (ranges.as_ptr().cast_mut().cast(), ranges.len() as _);
+    header
+}
+
+#[inline]
+fn outcome(result: libc::c_long) -> io::Result<usize> {
     usize::try_from(result).map_err(|_| io::Error::last_os_error())
 }

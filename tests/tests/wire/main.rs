@@ -4,6 +4,7 @@ mod adapters;
 mod changing_memory;
 mod crowds;
 mod extensions;
+mod foreign_code;
 mod gate;
 mod guarded;
 mod held_sends;

@@ -8,12 +8,12 @@ use crate::sync::Watched;
 #[derive(Debug, Default)]
 pub(crate) struct Sleepers {
     /// Counts notifications, so that any number of threads can wait for the next.
-    rings: Watched<u64>,
+    notifications: Watched<u64>,
 }
 
 impl Sleepers {
     pub(crate) fn wake_all(&self) {
-        self.rings.update(|rings| *rings += 1);
+        self.notifications.update(|notifications| *notifications += 1);
     }
 
     /// Sleeps until `poll` finds something, or until `deadline`. After `arm`, the next arrival has
@@ -25,14 +25,19 @@ impl Sleepers {
         poll: impl Fn() -> Option<T>,
     ) -> Result<Option<T>, E> {
         loop {
-            let seen = self.rings.get(|rings| *rings);
+            let seen = self.notifications.get(|notifications| *notifications);
             arm()?;
             if let Some(found) = poll() {
                 return Ok(Some(found));
             }
             match deadline {
-                None => self.rings.wait_for(|rings| (*rings != seen).then_some(())),
-                Some(deadline) if self.rings.wait_until(deadline, |rings| *rings != seen) => {}
+                None => self
+                    .notifications
+                    .wait_for(|notifications| (*notifications != seen).then_some(())),
+                Some(deadline)
+                    if self
+                        .notifications
+                        .wait_until(deadline, |notifications| *notifications != seen) => {}
                 Some(_) => return Ok(poll()),
             }
             if let Some(found) = poll() {

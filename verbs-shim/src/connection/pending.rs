@@ -2,13 +2,13 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use iwarp_rnic::sync::Mutex;
+use iwarp_rnic::{lock_order, sync::Mutex};
 
 use crate::{Completion, Kind, Result};
 
 /// Where one completion will be put. If its future is dropped, so is the completion.
 #[derive(Debug, Default, Clone)]
-pub(super) struct Claim(Arc<Mutex<Option<Completion>>>);
+pub(super) struct Claim(Arc<Mutex<lock_order::Leaf, Option<Completion>>>);
 
 impl Claim {
     pub(super) fn take(&self) -> Option<Completion> {

@@ -13,7 +13,7 @@ use std::{
     },
 };
 
-use iwarp_rnic::{self as rnic, Sge, sync::Mutex};
+use iwarp_rnic::{self as rnic, Sge, lock_order, sync::Mutex};
 
 use crate::{Access, Error, ProtectionDomain, Region, Result, Stag, backend};
 
@@ -90,7 +90,7 @@ impl Block {
     #[inline]
     pub(super) fn sge(&self, range: Range<usize>) -> Sge {
         let address = self.base() + range.start as u64;
-        Sge { address, len: range.len() as u32, key: self.registration.local_key }
+        Sge { address, len: range.len() as u32, lkey: self.registration.local_key }
     }
 
     #[inline]
@@ -109,7 +109,7 @@ pub(super) struct Slots {
     pub(super) block: Block,
     slot_len: usize,
     /// The offsets of the slots that nobody holds.
-    free: Mutex<Vec<usize>>,
+    free: Mutex<lock_order::Leaf, Vec<usize>>,
 }
 
 impl Slots {
@@ -230,8 +230,8 @@ impl Open {
 impl ProtectionDomain {
     /// Makes a region of memory that came from elsewhere, such as a mapped file. `owner` is
     /// dropped once neither the region nor any request refers to the memory. That may be on any
-    /// thread and under a queue pair's lock, so its `drop` must not use a queue. It is leaked if
-    /// a real device fails to let go of the memory.
+    /// thread, so its `drop` should not block. On a real device it must not use a queue either, and
+    /// the owner is leaked if the device fails to let go of the memory.
     ///
     /// # Safety
     /// The `len` bytes at `start` must be initialized, and valid for reading and writing, until

@@ -9,7 +9,7 @@ use std::{
 use super::{
     Device, PORT_RETRIES,
     ffi::{CmEvent, CmId},
-    pump::{Handler, Happening, Pump, Subscription},
+    pump::{DeviceEvent, Handler, Pump, Subscription},
 };
 use crate::{Config, Error, ReadDepths, Result, error::PRIVATE_DATA_LEN};
 
@@ -17,11 +17,11 @@ use crate::{Config, Error, ReadDepths, Result, error::PRIVATE_DATA_LEN};
 pub(crate) struct Listener {
     _subscription: Subscription,
     _id: CmId,
-    _greeter: Arc<Greeter>,
+    _request_handler: Arc<RequestHandler>,
     pub(crate) address: SocketAddr,
 }
 
-struct Greeter {
+struct RequestHandler {
     device: &'static Device,
     observer: Box<dyn Fn(Incoming) + Send + Sync>,
 }
@@ -37,8 +37,9 @@ impl Listener {
             let why = format!("the device {} does not serve that address", device.name);
             return Err(io::Error::new(io::ErrorKind::AddrNotAvailable, why));
         }
-        let greeter = Arc::new(Greeter { device, observer: Box::new(observer) });
-        let (pump, handler): (_, Weak<Greeter>) = (Pump::get()?, Arc::downgrade(&greeter));
+        let request_handler = Arc::new(RequestHandler { device, observer: Box::new(observer) });
+        let (pump, handler): (_, Weak<RequestHandler>) =
+            (Pump::get()?, Arc::downgrade(&request_handler));
         let listen = || {
             let id = pump.channel.create_id()?;
             id.bind(address)?;
@@ -49,13 +50,18 @@ impl Listener {
         let (subscription, id) =
             (0..retries).fold(listen(), |tried, _| tried.or_else(|_| listen()))?;
         let address = id.local().unwrap_or(address);
-        Ok(Self { _subscription: subscription, _id: id, _greeter: greeter, address })
+        Ok(Self {
+            _subscription: subscription,
+            _id: id,
+            _request_handler: request_handler,
+            address,
+        })
     }
 }
 
-impl Handler for Greeter {
-    fn handle(&self, happening: Happening) {
-        let Happening::Connection(event) = happening else { return };
+impl Handler for RequestHandler {
+    fn handle(&self, event: DeviceEvent) {
+        let DeviceEvent::Connection(event) = event else { return };
         let CmEvent { requester: Some(id), private_data, .. } = event else { return };
         let Some(peer) = id.peer() else { return };
         // Linux's iWARP connection manager hands on the peer's two depths under each other's names.
@@ -75,9 +81,9 @@ impl Handler for Greeter {
     }
 }
 
-impl fmt::Debug for Greeter {
+impl fmt::Debug for RequestHandler {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Greeter").finish_non_exhaustive()
+        f.debug_struct("RequestHandler").finish_non_exhaustive()
     }
 }
 

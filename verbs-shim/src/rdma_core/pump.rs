@@ -8,7 +8,7 @@ use std::{
     time::Instant,
 };
 
-use iwarp_rnic::{EventQueue, sync::Mutex};
+use iwarp_rnic::{EventQueue, lock_order, sync::Mutex};
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::{
@@ -18,7 +18,7 @@ use super::{
 
 /// What can happen to a listener or a queue pair.
 #[derive(Debug)]
-pub(super) enum Happening {
+pub(super) enum DeviceEvent {
     Connection(CmEvent),
     /// An `IBV_EVENT_*` value.
     Async(u32),
@@ -27,14 +27,14 @@ pub(super) enum Happening {
 }
 
 pub(super) trait Handler: Send + Sync {
-    fn handle(&self, happening: Happening);
+    fn handle(&self, event: DeviceEvent);
 }
 
 #[derive(Debug)]
 pub(super) struct Pump {
     pub(super) channel: EventChannel,
-    handlers: Mutex<HashMap<Key, Weak<dyn Handler>>>,
-    timers: Mutex<BTreeMap<Instant, Vec<Weak<dyn Handler>>>>,
+    handlers: Mutex<lock_order::Watched, HashMap<Key, Weak<dyn Handler>>>,
+    timers: Mutex<lock_order::Watched, BTreeMap<Instant, Vec<Weak<dyn Handler>>>>,
     timers_changed: EventQueue<()>,
 }
 
@@ -52,7 +52,7 @@ impl Pump {
     /// Starts it, the first time.
     pub(super) fn get() -> io::Result<&'static Self> {
         static PUMP: OnceLock<Pump> = OnceLock::new();
-        static STARTING: Mutex<()> = Mutex::new(());
+        static STARTING: Mutex<lock_order::Workers, ()> = Mutex::new(());
         let _starting = STARTING.lock();
         if let Some(pump) = PUMP.get() {
             return Ok(pump);
@@ -87,8 +87,8 @@ impl Pump {
         let mut waits: Vec<_> =
             descriptors.iter().map(|it| PollFd::new(it, PollFlags::IN)).collect();
         let find = |key| self.handlers.lock().get(&key).and_then(Weak::upgrade);
-        let tell = |handler: Option<Arc<dyn Handler>>, happening| {
-            handler.inspect(|handler| handler.handle(happening));
+        let tell = |handler: Option<Arc<dyn Handler>>, event| {
+            handler.inspect(|handler| handler.handle(event));
         };
         loop {
             while self.timers_changed.try_pop().is_some() {}
@@ -101,17 +101,17 @@ impl Pump {
             let connection_event = self.channel.next(find);
             for context in contexts() {
                 while let Some((handler, kind)) = context.next_async_event(find) {
-                    tell(handler, Happening::Async(kind));
+                    tell(handler, DeviceEvent::Async(kind));
                 }
                 if let Some(handler) = context.next_completion_event(find) {
-                    tell(handler, Happening::Completion);
+                    tell(handler, DeviceEvent::Completion);
                 }
             }
             if let Some((handler, event)) = connection_event {
-                tell(handler, Happening::Connection(event));
+                tell(handler, DeviceEvent::Connection(event));
             }
             for handler in self.take_due() {
-                tell(handler.upgrade(), Happening::Timer);
+                tell(handler.upgrade(), DeviceEvent::Timer);
             }
         }
     }

@@ -7,18 +7,21 @@ use std::{
     fmt,
     net::SocketAddr,
     sync::{
-        Arc, MutexGuard, Weak,
+        Arc, Weak,
         atomic::{AtomicUsize, Ordering},
     },
 };
 
-use iwarp_rnic::{self as rnic, Sge, sync::Mutex};
+use iwarp_rnic::{
+    self as rnic, Sge, lock_order,
+    sync::{Mutex, MutexGuard},
+};
 
 pub(super) use self::connection::HIDDEN_SENDS;
 use self::{connection::Connection, requests::Requests};
 use super::{
     Device, Incoming, Pd,
-    pump::{Handler, Happening},
+    pump::{DeviceEvent, Handler},
 };
 use crate::{Config, Error, PostError, Result, Stage, backend::Parts, completion::Ticket};
 
@@ -27,11 +30,11 @@ pub(crate) struct QueuePair {
     memberships: [Arc<Members>; 2],
 }
 
-struct Shared(Mutex<Connection>);
+struct Shared(Mutex<lock_order::AdapterQp, Connection>);
 
 impl Handler for Shared {
-    fn handle(&self, happening: Happening) {
-        self.0.lock().handle(happening);
+    fn handle(&self, event: DeviceEvent) {
+        self.0.lock().handle(event);
     }
 }
 
@@ -70,7 +73,7 @@ impl QueuePair {
     }
 
     pub(crate) fn posting(&self) -> Posting<'_> {
-        Posting(self.shared.0.lock())
+        Posting { connection: self.shared.0.lock(), rings_doorbell: true }
     }
 
     pub(crate) fn stage(&self) -> Stage {
@@ -100,21 +103,26 @@ impl fmt::Debug for QueuePair {
 }
 
 /// A batch of posts, which go to the device when it is dropped.
-pub(crate) struct Posting<'a>(MutexGuard<'a, Connection>);
+pub(crate) struct Posting<'a> {
+    connection: MutexGuard<'a, Connection>,
+    pub(crate) rings_doorbell: bool,
+}
 
 impl Posting<'_> {
-    pub(crate) fn send(&mut self, work: rnic::Work<'_, Ticket>) -> Result<(), PostError> {
-        self.0.requests.add_send(work)
+    pub(crate) fn send(&mut self, work: rnic::WorkRequest<'_, Ticket>) -> Result<(), PostError> {
+        self.connection.requests.add_send(work)
     }
 
     pub(crate) fn receive(&mut self, sges: &[Sge], ticket: Ticket) -> Result<(), PostError> {
-        self.0.requests.add_receive(sges, ticket)
+        self.connection.requests.add_receive(sges, ticket)
     }
 }
 
 impl Drop for Posting<'_> {
     fn drop(&mut self) {
-        self.0.advance();
+        if self.rings_doorbell {
+            self.connection.advance();
+        }
     }
 }
 
@@ -123,7 +131,7 @@ impl Drop for Posting<'_> {
 pub(crate) struct Members {
     /// So that a queue without any pays for no lock.
     count: AtomicUsize,
-    pairs: Mutex<Vec<Weak<Shared>>>,
+    pairs: Mutex<lock_order::AdapterCq, Vec<Weak<Shared>>>,
 }
 
 impl Members {

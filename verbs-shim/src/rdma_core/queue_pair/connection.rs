@@ -17,7 +17,7 @@ use crate::{
     rdma_core::{
         Device, Incoming, PORT_RETRIES, Pd,
         ffi::{CmEvent, CmId, Cq, Key},
-        pump::{Handler, Happening, Pump, Subscription},
+        pump::{DeviceEvent, Handler, Pump, Subscription},
     },
 };
 
@@ -206,13 +206,13 @@ impl Connection {
         Ok(())
     }
 
-    pub(super) fn handle(&mut self, happening: Happening) {
+    pub(super) fn handle(&mut self, event: DeviceEvent) {
         let mut outcome = Ok(());
-        match happening {
-            Happening::Connection(event) => outcome = self.on_event(event),
-            Happening::Async(kind) => self.on_async_event(kind),
-            Happening::Completion => outcome = self.cq().map_or(Ok(()), Cq::arm),
-            Happening::Timer => self.on_timer(Instant::now()),
+        match event {
+            DeviceEvent::Connection(event) => outcome = self.on_event(event),
+            DeviceEvent::Async(kind) => self.on_async_event(kind),
+            DeviceEvent::Completion => outcome = self.cq().map_or(Ok(()), Cq::arm),
+            DeviceEvent::Timer => self.on_timer(Instant::now()),
         }
         self.unless_failed(outcome);
         self.advance();

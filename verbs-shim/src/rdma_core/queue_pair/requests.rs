@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, io};
 
-use iwarp_rnic::{self as rnic, Action, Capacity, Operation, Outlet, Payload, Sge, Status};
+use iwarp_rnic::{self as rnic, Action, Capacity, CqProducer, Operation, Payload, Sge, Status};
 use iwarp_sys::*;
 
 use crate::{
@@ -62,23 +62,23 @@ struct Queue {
     submitted: usize,
     hidden: usize,
     depth: usize,
-    outlet: Outlet<Ticket>,
+    cq: CqProducer<Ticket>,
 }
 
 impl Queue {
-    fn new(first_id: u64, depth: u32, outlet: Outlet<Ticket>) -> Self {
+    fn new(first_id: u64, depth: u32, cq: CqProducer<Ticket>) -> Self {
         Self {
             requests: VecDeque::new(),
             submitted: 0,
             first_id,
             hidden: 0,
             depth: depth as usize,
-            outlet,
+            cq,
         }
     }
 
     fn check_room(&mut self) -> Result<()> {
-        let used = self.requests.len() - self.hidden + self.outlet.unpolled();
+        let used = self.requests.len() - self.hidden + self.cq.unpolled();
         if used < self.depth { Ok(()) } else { Err(Error::QueueFull) }
     }
 
@@ -144,11 +144,11 @@ impl Requests {
             Error::check_limit(what, asked.into(), limit.into())?;
         }
         Ok(Self {
-            sends: Queue::new(0, capacity.sends, Outlet::new(parts.sends.queue.clone())),
+            sends: Queue::new(0, capacity.sends, CqProducer::new(parts.sends.queue.clone())),
             receives: Queue::new(
                 FIRST_RECEIVE,
                 capacity.receives,
-                Outlet::new(parts.receives.queue.clone()),
+                CqProducer::new(parts.receives.queue.clone()),
             ),
             capacity,
             number: parts.number,
@@ -160,8 +160,11 @@ impl Requests {
         })
     }
 
-    pub(super) fn add_send(&mut self, work: rnic::Work<'_, Ticket>) -> Result<(), PostError> {
-        let rnic::Work { action, signaled, fence, tag } = work;
+    pub(super) fn add_send(
+        &mut self,
+        work: rnic::WorkRequest<'_, Ticket>,
+    ) -> Result<(), PostError> {
+        let rnic::WorkRequest { action, signaled, fence, wr_id: tag } = work;
         match self.sends.check_room().and_then(|()| self.prepare(action)) {
             Ok(request) => {
                 self.sends.requests.push_back(Request {
@@ -343,10 +346,13 @@ impl Requests {
         };
         let Some(ticket) = request.ticket else { return queue.hidden -= 1 };
         if request.signaled || status != Status::Success {
-            let mut completion = rnic::Completion::new(ticket, kind, status, self.number);
+            let mut completion = rnic::WorkCompletion::new(ticket, kind, status, self.number);
             completion.len = if status == Status::Success { request.len } else { 0 };
             // Verbs does not say which messages are solicited, so each may be.
-            self.overflowed |= !queue.outlet.push(completion, kind == Kind::Receive);
+            self.overflowed |= !queue.cq.push(completion, kind == Kind::Receive);
+            if let Some(notices) = queue.cq.take_notices() {
+                notices.deliver();
+            }
         }
     }
 }

@@ -1,0 +1,82 @@
+//! Carriers: what moves a connection's bytes.
+//!
+//! Everything above sees a [`Carrier`] through the trait [`Stream`]. A new one implements that
+//! trait in a file of this folder, and gets a variant here.
+
+pub(crate) mod capture;
+#[cfg(test)]
+#[allow(dead_code, reason = "`tests/rig` uses it")]
+pub(crate) mod memory;
+pub(crate) mod stream;
+pub(crate) mod tcp;
+
+use std::{
+    io,
+    os::fd::{AsFd, BorrowedFd},
+};
+
+use crate::{
+    carrier::{
+        capture::{Capture, Recording},
+        stream::{Path, Shutdown, Stream},
+        tcp::stream::Tcp,
+    },
+    os::vectored::{Sink, Source},
+};
+
+/// An enum, so that sending and receiving cost no indirect call.
+#[derive(Debug)]
+pub(crate) enum Carrier {
+    Tcp(Tcp),
+    Capture(Box<Capture<Carrier>>),
+    #[cfg(test)]
+    #[allow(dead_code, reason = "`tests/rig` uses it")]
+    Memory(memory::Pipe),
+}
+
+macro_rules! dispatch {
+    ($carrier:expr, $stream:ident => $call:expr) => {
+        match $carrier {
+            Carrier::Tcp($stream) => $call,
+            Carrier::Capture($stream) => $call,
+            #[cfg(test)]
+            Carrier::Memory($stream) => $call,
+        }
+    };
+}
+
+impl Carrier {
+    /// Wraps it in a recording, if there is one.
+    pub(crate) fn recorded(self, recording: Option<Recording>) -> Self {
+        match recording {
+            Some(recording) => Self::Capture(Box::new(Capture::new(self, recording))),
+            None => self,
+        }
+    }
+}
+
+impl Stream for Carrier {
+    #[inline]
+    fn send(&self, sources: &[Source<'_>]) -> io::Result<usize> {
+        dispatch!(self, stream => stream.send(sources))
+    }
+
+    #[inline]
+    fn receive(&self, sinks: &mut [Sink<'_>]) -> io::Result<usize> {
+        dispatch!(self, stream => stream.receive(sinks))
+    }
+
+    fn shut_down(&self, how: Shutdown) -> io::Result<()> {
+        dispatch!(self, stream => stream.shut_down(how))
+    }
+
+    fn path(&self) -> &dyn Path {
+        dispatch!(self, stream => stream.path())
+    }
+}
+
+impl AsFd for Carrier {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.path().readiness()
+    }
+}

@@ -1,0 +1,9 @@
+//! Connection management: how QPs find their peers.
+
+mod dialer;
+pub(crate) mod direct;
+mod hello;
+pub(crate) mod listener;
+pub(crate) mod qpn;
+pub(crate) mod request;
+pub(crate) mod verbs_qp;

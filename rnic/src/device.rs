@@ -1,0 +1,120 @@
+//! The device: the owner of what all its objects share, and the way to create them.
+
+mod lifecycle;
+
+use std::{fmt, io, sync::Arc};
+
+use iwarp_cm::{Config, End};
+
+use crate::{
+    carrier::{
+        Carrier,
+        capture::file::CaptureFile,
+        tcp::{port::Port, stream::Tcp},
+    },
+    cm::{
+        listener::Listener,
+        qpn::{Manager, QpnTable},
+        request::{Handshake, Incoming},
+        verbs_qp::VerbsQp,
+    },
+    error::Error,
+    memory::{keys::KeyTable, pd::Pd},
+    progress::worker::Workers,
+    qp::{QpOptions, QueuePair},
+    queue::{
+        cq::{CompletionQueue, Notice},
+        rq::ReceiveQueue,
+        srq::SharedReceiveQueue,
+    },
+    rc::{event::Event, semantics::Semantics},
+};
+
+/// The software RNIC. A process has [one](Self::get).
+pub struct Device {
+    workers: Arc<Workers>,
+    keys: Arc<KeyTable>,
+    qpns: Arc<QpnTable>,
+}
+
+impl Device {
+    /// The name under which it appears among a host's devices.
+    pub const NAME: &str = "iwarp0";
+
+    /// A new protection domain.
+    pub fn create_pd(&self) -> Pd {
+        Pd::new(self.keys.clone())
+    }
+
+    /// A CQ for `capacity` completions.
+    pub fn create_cq<T>(
+        &self,
+        capacity: u32,
+        observer: impl Fn(Notice) + Send + Sync + 'static,
+    ) -> Result<CompletionQueue<T>, Error> {
+        CompletionQueue::new(self.workers.clone(), capacity, observer)
+    }
+
+    /// An SRQ of `depth` receives. `observer` is called when it falls below its
+    /// [limit](SharedReceiveQueue::set_limit).
+    pub fn create_srq<T>(
+        &self,
+        pd: &Pd,
+        depth: u32,
+        max_sges: u32,
+        semantics: Semantics,
+        observer: impl Fn() + Send + Sync + 'static,
+    ) -> Result<SharedReceiveQueue<T>, Error> {
+        let rq = ReceiveQueue::new(depth, max_sges, semantics.defers_key_errors)?;
+        Ok(SharedReceiveQueue::new(pd, rq, observer))
+    }
+
+    /// An idle QP, whose completions bear a `qpn` of the caller's choice.
+    pub fn create_qp<T: Send>(
+        &self,
+        options: QpOptions<T>,
+        qpn: u32,
+        observer: impl Fn(Event<'_>) + Send + Sync + 'static,
+    ) -> Result<QueuePair<T>, Error> {
+        QueuePair::new(self.workers.clone(), options, qpn, Arc::new(observer))
+    }
+
+    /// A QP with a number of the device's and the states of verbs. `config` applies if it is
+    /// connected by [steps](VerbsQp::modify) alone.
+    pub fn create_verbs_qp<T: Send>(
+        &self,
+        options: QpOptions<T>,
+        manager: Manager,
+        config: &Config,
+        observer: impl Fn(Event<'_>) + Send + Sync + 'static,
+    ) -> Result<VerbsQp<T>, Error> {
+        let (qpn, mut config) = (self.qpns.issue(manager)?, config.clone());
+        // The program's `rnr_retry` comes too late for the connection's set-up.
+        options.semantics.apply_rnr_retry(&mut config, None);
+        let qp = self.create_qp(options, qpn.number, observer)?;
+        Ok(VerbsQp::new(qp, qpn, self.workers.clone(), config))
+    }
+
+    /// Listens on `port`, and hands each valid connection request to `observer`.
+    pub fn listen(
+        &self,
+        port: Port,
+        config: &Config,
+        observer: impl Fn(Incoming) + Send + Sync + 'static,
+    ) -> io::Result<Listener> {
+        Listener::new(self.workers.clone(), port, config, Arc::new(observer))
+    }
+
+    /// Waits for the request on a TCP connection that the application may have used before
+    /// (RFC 5044 §7.1.3).
+    pub fn await_request(&self, tcp: Tcp, config: &Config) -> Result<Incoming, End> {
+        CaptureFile::prepare(config)?;
+        Handshake::new(self.workers.clone(), Carrier::Tcp(tcp), Arc::new(config.clone())).wait()
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Device").finish_non_exhaustive()
+    }
+}

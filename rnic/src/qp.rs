@@ -1,0 +1,278 @@
+//! Queue pairs: the handle by which applications post, connect and disconnect.
+
+use std::{
+    fmt,
+    net::{Ipv4Addr, SocketAddr},
+    sync::{Arc, Weak},
+};
+
+use iwarp_cm::{Config, ConnectRequest, End, ReadDepths, Role, Stage};
+
+use crate::{
+    carrier::{
+        Carrier,
+        capture::{Recording, file::CaptureFile},
+        stream::{Addresses, Stream},
+        tcp::{
+            port::{Origin, Port},
+            stream::Tcp,
+        },
+    },
+    error::Error,
+    limits,
+    memory::{access::Scope, pd::Pd, rights::Access},
+    os::clock,
+    progress::worker::Workers,
+    queue::{
+        cq::CompletionQueue, receiver::Receiver, rq::ReceiveQueue, sq::SendQueue,
+        srq::SharedReceiveQueue,
+    },
+    rc::{
+        connection::Connection,
+        host::{Host, Report, Session},
+        link::Drivers,
+        lock::{QpGuard, QpLock},
+        outbox::{Observer, Outbox},
+        posting::Posting,
+        semantics::Semantics,
+    },
+};
+
+/// How much a QP holds. A slot is free again when its completion has been polled, or its request
+/// has finished unsignaled.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Capacity {
+    /// Requests in the SQ.
+    pub sends: u32,
+    /// Requests in the RQ.
+    pub receives: u32,
+    /// Entries in a gather list.
+    pub send_sges: u32,
+    /// Entries in a scatter list.
+    pub receive_sges: u32,
+    /// Bytes that a request can carry inline.
+    pub inline: u32,
+}
+
+/// What a QP is made of.
+#[derive(Debug)]
+pub struct QpOptions<T> {
+    /// Whose memory it and its peer may use.
+    pub pd: Pd,
+    /// Where its sends complete.
+    pub send_cq: CompletionQueue<T>,
+    /// Where its receives complete.
+    pub recv_cq: CompletionQueue<T>,
+    /// Where it takes receives from, if not from an RQ of its own.
+    pub srq: Option<SharedReceiveQueue<T>>,
+    /// How much it holds.
+    pub capacity: Capacity,
+    /// How it behaves.
+    pub semantics: Semantics,
+}
+
+/// What a QP's state in verbs depends on.
+pub(crate) struct Progress {
+    /// The read depths of a connection that rdma_cm has started, also after its end.
+    pub(crate) cm_depths: Option<ReadDepths>,
+    pub(crate) is_established: bool,
+    pub(crate) has_ended: bool,
+}
+
+/// An SQ and an RQ, for one connection at a time.
+///
+/// Requests can be posted at once, and are held until it is connected. Dropping it ends the
+/// connection without completions or events. What has been sent still reaches the peer.
+pub struct QueuePair<T: Send + 'static>(Arc<QpLock<T>>);
+
+impl<T: Send + 'static> QueuePair<T> {
+    pub(crate) fn new(
+        workers: Arc<Workers>,
+        options: QpOptions<T>,
+        qpn: u32,
+        observer: Observer,
+    ) -> Result<Self, Error> {
+        let QpOptions { pd, send_cq, recv_cq, srq, capacity, semantics } = options;
+        let defers = semantics.defers_key_errors;
+        let sq = SendQueue::new(capacity.sends, capacity.send_sges, capacity.inline, defers)?;
+        let rq = match srq {
+            Some(_) => ReceiveQueue::new(0, 0, defers)?,
+            None => ReceiveQueue::new(capacity.receives, capacity.receive_sges, defers)?,
+        };
+        pd.add_qp();
+        Ok(Self(Arc::new_cyclic(|itself: &Weak<QpLock<T>>| {
+            let outbox = Outbox::new(send_cq, recv_cq, srq.is_some(), observer);
+            let receiver =
+                srq.map_or(Receiver::own(rq), |srq| Receiver::shared(srq, itself.clone()));
+            let (scope, session) = (Scope::new(pd), Session::default());
+            let host = Host { qpn, semantics, scope, sq, receiver, outbox, session };
+            let drivers = Drivers { workers, handler: itself.clone(), member: itself.clone() };
+            QpLock::new(Connection::new(host, drivers))
+        })))
+    }
+
+    /// Starts to connect to `peer`. The outcome is an [`Event`](crate::Event), even if it is known
+    /// at once.
+    pub fn connect(
+        &self,
+        from: Origin,
+        peer: SocketAddr,
+        config: &Config,
+        private_data: &[u8],
+    ) -> Result<(), Error> {
+        let mut connection = self.idle(config)?;
+        CaptureFile::prepare(config)?;
+        connection.protocol.connect(config, private_data, clock::now())?;
+        if connection.host.semantics.awaits_late_listener {
+            connection.protocol.await_late_listener();
+        }
+        connection.dial(from, peer, config);
+        Ok(())
+    }
+
+    /// Starts as the initiator on a TCP connection that the application may have used before
+    /// (RFC 5044 §7.1.3).
+    pub fn connect_on(&self, tcp: Tcp, config: &Config, private_data: &[u8]) -> Result<(), Error> {
+        self.initiate(Carrier::Tcp(tcp), config, private_data)
+    }
+
+    pub(crate) fn initiate(
+        &self,
+        carrier: Carrier,
+        config: &Config,
+        private_data: &[u8],
+    ) -> Result<(), Error> {
+        let mut connection = self.idle(config)?;
+        let recording = Recording::start(config, carrier.path().addresses(), Role::Initiator)?;
+        connection.protocol.connect(config, private_data, clock::now())?;
+        connection.attach(Ok(Arc::new(carrier.recorded(recording))), config);
+        Ok(())
+    }
+
+    /// Starts as the responder, on the carrier that has brought `request`.
+    pub(crate) fn respond(
+        &self,
+        carrier: &Arc<Carrier>,
+        request: &ConnectRequest,
+        config: &Config,
+        private_data: &[u8],
+    ) -> Result<(), Error> {
+        let mut connection = self.idle(config)?;
+        connection.protocol.accept(request, config, private_data, clock::now())?;
+        connection.attach(Ok(carrier.clone()), config);
+        Ok(())
+    }
+
+    /// Becomes its own peer, over a TCP connection to itself.
+    pub(crate) fn connect_to_itself(&self, config: &Config) -> Result<(), Error> {
+        let port = Port::bind((Ipv4Addr::LOCALHOST, 0).into(), Default::default())?;
+        let address = port.address();
+        self.start_without_handshake(Carrier::Tcp(Origin::Bound(port).dial(address)?), config)
+    }
+
+    /// Is established at once. The other end of `carrier` has to be too, with the same `config`.
+    pub(crate) fn start_without_handshake(
+        &self,
+        carrier: Carrier,
+        config: &Config,
+    ) -> Result<(), Error> {
+        let connection = &mut *self.idle(config)?;
+        connection.host.session.addresses = Some(carrier.path().addresses());
+        connection.protocol.loop_back(config, &mut connection.host);
+        connection.attach(Ok(Arc::new(carrier)), config);
+        Ok(())
+    }
+
+    fn idle(&self, config: &Config) -> Result<QpGuard<'_, T>, Error> {
+        let depth = config.read_depths.ird.max(config.read_depths.ord);
+        Error::check_limit("the read depth", depth.into(), limits::READ_DEPTH.into())?;
+        let connection = self.0.lock();
+        match connection.protocol.stage() {
+            Stage::Idle => Ok(connection),
+            _ => Err(Error::Invalid("the queue pair has already been connected or closed")),
+        }
+    }
+
+    /// Until the next reset, follows InfiniBand's rules.
+    pub(crate) fn use_infiniband_semantics(&self) {
+        let semantics = &mut self.0.lock().host.semantics;
+        *semantics = semantics.with_infiniband(true);
+    }
+
+    /// Until the next reset, lets the peer use only these rights of any region.
+    pub(crate) fn set_remote_rights(&self, rights: Access) {
+        self.0.lock().host.scope.remote_rights = rights;
+    }
+
+    /// Whether the SQ holds an unfinished request.
+    pub(crate) fn has_sends(&self) -> bool {
+        self.0.lock().protocol.pending() > 0
+    }
+
+    pub(crate) fn progress(&self) -> Progress {
+        let Host { session, semantics, .. } = &self.0.lock().host;
+        Progress {
+            cm_depths: session.read_depths.filter(|_| !semantics.is_infiniband()),
+            is_established: matches!(session.report, Report::Established),
+            has_ended: matches!(session.report, Report::Ended),
+        }
+    }
+
+    /// Opens a batch of posts, which leave together when it is dropped.
+    #[inline]
+    pub fn posting(&self) -> Posting<'_, T> {
+        Posting::new(self.0.lock())
+    }
+
+    /// How far the connection has come.
+    pub fn stage(&self) -> Stage {
+        self.0.lock().protocol.stage()
+    }
+
+    /// The two ends of the connection, once it has been started.
+    pub fn addresses(&self) -> Option<Addresses> {
+        self.0.lock().host.session.addresses
+    }
+
+    /// Starts an orderly close, which first finishes what has been posted.
+    pub fn disconnect(&self) {
+        let mut connection = self.0.lock();
+        match connection.host.semantics.disconnects_when_up {
+            true => connection.protocol.disconnect_when_up(clock::now()),
+            false => connection.protocol.disconnect(clock::now()),
+        }
+        connection.send_and_update();
+    }
+
+    /// Ends the connection now, for the reason given. Every request is flushed, and so is each that
+    /// is posted later.
+    pub fn abort(&self, end: End) {
+        self.0.lock().abort(end);
+    }
+
+    /// Ends the connection without completions or events, and becomes idle again. No observer hears
+    /// of that connection once this has returned, so none may call it.
+    pub(crate) fn reset(&self) {
+        self.0.lock().close_silently();
+        self.0.wait_for_deliveries();
+        self.0.lock().reset();
+    }
+}
+
+impl<T: Send + 'static> Drop for QueuePair<T> {
+    fn drop(&mut self) {
+        let mut connection = self.0.lock();
+        connection.close_silently();
+        connection.withdraw_completions();
+        connection.host.scope.pd.remove_qp();
+        // The worker may hold on to the rest for a moment.
+        let observer = connection.host.outbox.take_observer();
+        drop((connection, observer));
+    }
+}
+
+impl<T: Send + 'static> fmt::Debug for QueuePair<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("QueuePair").finish_non_exhaustive()
+    }
+}

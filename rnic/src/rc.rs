@@ -1,0 +1,17 @@
+//! Reliable connections: the protocol crates, joined to a carrier, memory and queues.
+//!
+//! All of it lies under the QP's one [lock].
+
+mod batch;
+mod coalesce;
+pub(crate) mod connection;
+pub(crate) mod event;
+pub(crate) mod host;
+pub(crate) mod linger;
+pub(crate) mod link;
+pub(crate) mod lock;
+pub(crate) mod outbox;
+pub(crate) mod posting;
+mod rx;
+pub(crate) mod semantics;
+mod tx;

@@ -1,0 +1,338 @@
+//! Driving a connection: the turns that it is given, and the actions that its protocol asks for.
+
+use std::{io, net::SocketAddr, sync::Arc, time::Instant};
+
+use iwarp_cm::{Action, Config, End, Role, Stage, Wait};
+use iwarp_rdmap::Cause;
+
+use crate::{
+    carrier::{
+        Carrier,
+        capture::Recording,
+        stream::{Addresses, Shutdown, Stream},
+        tcp::port::Origin,
+    },
+    log,
+    memory::access::Scope,
+    os::clock,
+    progress::{
+        policy::{BURST_DELAY, SPIN_LOOKS},
+        poll_set::Ready,
+        worker::Next,
+    },
+    rc::{
+        coalesce::Burst,
+        host::{Host, Protocol, Session},
+        linger::{self, Closer},
+        link::{Drivers, Link},
+    },
+};
+
+/// How to replace the carrier of a connection that is being set up.
+struct Redial {
+    from: Origin,
+    peer: SocketAddr,
+    config: Config,
+}
+
+/// Everything under a QP's lock.
+pub(crate) struct Connection<T> {
+    pub(crate) protocol: Protocol<T>,
+    pub(crate) host: Host<T>,
+    pub(super) burst: Burst,
+    link: Option<Link>,
+    drivers: Drivers,
+    redial: Option<Box<Redial>>,
+    /// The stage at the last [update](Self::update), and whether the peer had sent an FPDU.
+    last_stage: (Stage, bool),
+}
+
+impl<T> Connection<T> {
+    pub(crate) fn new(host: Host<T>, drivers: Drivers) -> Self {
+        let protocol = Protocol::new(host.scope.pd.keys().unlisted());
+        let (burst, last_stage) = (Burst::default(), (Stage::Idle, false));
+        Self { protocol, host, burst, link: None, drivers, redial: None, last_stage }
+    }
+
+    /// Opens a carrier to `peer`, for a protocol that has just been started.
+    pub(crate) fn dial(&mut self, from: Origin, peer: SocketAddr, config: &Config) {
+        let local = from.address().unwrap_or(SocketAddr::from(([0; 4], 0)));
+        self.host.session.addresses = Some(Addresses { local, peer });
+        self.redial = Some(Box::new(Redial { from: from.again(), peer, config: config.clone() }));
+        let carrier = from.dial(peer).and_then(|tcp| {
+            let recording = Recording::start(config, tcp.path().addresses(), Role::Initiator)?;
+            Ok(Arc::new(Carrier::Tcp(tcp).recorded(recording)))
+        });
+        self.attach(carrier, config);
+    }
+
+    /// Gives a protocol that has just been started its carrier.
+    pub(crate) fn attach(&mut self, carrier: io::Result<Arc<Carrier>>, config: &Config) {
+        self.host.session.read_depths.get_or_insert(config.read_depths);
+        if self.host.receiver.is_shared() {
+            self.protocol.deliver_before_ending();
+        }
+        match carrier.and_then(|carrier| self.new_link(carrier, config)) {
+            Ok(link) => self.link = Some(link),
+            Err(error) => self.protocol.fail(error.into()),
+        }
+        self.send_and_update();
+    }
+
+    fn new_link(&mut self, carrier: Arc<Carrier>, config: &Config) -> io::Result<Link> {
+        let Addresses { local, peer } =
+            *self.host.session.addresses.insert(carrier.path().addresses());
+        if local.ip() != peer.ip() && !peer.ip().to_canonical().is_loopback() {
+            self.protocol.peer_is_remote(clock::now());
+        }
+        let mut link = Link::new(carrier, config, &self.drivers, &self.host)?;
+        let is_responder = self.protocol.agreement().is_some_and(|it| it.role == Role::Responder);
+        link.watch.set_awaits_rtr(is_responder && self.protocol.stage() == Stage::Connecting)?;
+        Ok(link)
+    }
+
+    /// A poller's turn. Returns whether there was input.
+    #[inline]
+    pub(super) fn poller_turn(&mut self, may_park: bool) -> bool {
+        self.host.session.write_spin.polled();
+        self.is_open_to_pollers() && self.turn(Ready::INPUT | Ready::OUTPUT, may_park).0
+    }
+
+    /// A responder's RTR is left to the worker, which then reports ESTABLISHED and later connection
+    /// requests in order.
+    #[inline]
+    fn is_open_to_pollers(&self) -> bool {
+        self.link.as_ref().is_some_and(|link| !link.watch.awaits_rtr())
+    }
+
+    pub(super) fn worker_turn(&mut self, ready: Ready) -> Next {
+        if ready.contains(Ready::HANG_UP) && self.protocol.awaits_receive() {
+            self.protocol.peer_has_stopped();
+        }
+        let awaited_write = self.host.session.write_spin.awaits_write();
+        let (received, sent) = self.turn(ready, self.is_open_to_pollers());
+        let write_spin = &mut self.host.session.write_spin;
+        if awaited_write && !write_spin.awaits_write() {
+            write_spin.spin.missed();
+        }
+        let has_answered = received && sent && self.link.as_ref().is_some_and(Link::may_spin);
+        if has_answered { Next::Soon } else { Next::Unknown }
+    }
+
+    /// Does what the carrier may be ready for. Returns whether there was input, and output.
+    #[inline]
+    fn turn(&mut self, ready: Ready, may_park: bool) -> (bool, bool) {
+        let Some(link) = &mut self.link else { return (false, false) };
+        let (protocol, host) = (&mut self.protocol, &mut self.host);
+        let has_parked = may_park && link.park();
+        self.burst.end();
+        let received = ready != Ready::OUTPUT && link.receive(protocol, host);
+        let sends = link.has_output(protocol) && (ready != Ready::INPUT || !link.is_blocked());
+        if sends {
+            link.transmit(protocol, host);
+        }
+        if has_parked || received || sends {
+            self.update();
+        }
+        (received, sends)
+    }
+
+    /// Spins for the peer's next Write, if that pays, until any input comes or the QP `is_wanted`
+    /// by another thread. If the Write has not come by then, the worker takes over.
+    pub(super) fn spin_for_write(&mut self, is_wanted: impl Fn() -> bool) {
+        let (protocol, host) = (&mut self.protocol, &mut self.host);
+        let Some(link) = self.link.as_mut().filter(|_| host.session.write_spin.awaits_write())
+        else {
+            return;
+        };
+        if host.session.write_spin.spin.pays() && link.may_spin() && !link.has_output(protocol) {
+            // If this fails, the worker is woken in vain. The update below undoes it.
+            let _ = link.watch.set_interest(Ready::empty());
+            let _ = (0..SPIN_LOOKS).any(|_| link.receive(protocol, host) || is_wanted());
+            let write_spin = &mut host.session.write_spin;
+            write_spin.spin.finished(!write_spin.awaits_write());
+            link.is_parked &= !write_spin.awaits_write();
+            self.send_and_update();
+        }
+    }
+
+    pub(super) fn unpark(&mut self) {
+        if let Some(link) = &mut self.link {
+            link.is_parked = false;
+            self.update();
+        }
+    }
+
+    /// Unparks it in the worker's thread, and returns whether input was waiting.
+    pub(super) fn take_over(&mut self) -> bool {
+        let received = self.link.as_ref().is_some_and(|link| link.is_parked)
+            && self.turn(Ready::INPUT | Ready::OUTPUT, false).0;
+        self.unpark();
+        received
+    }
+
+    pub(super) fn handle_timeout(&mut self, now: Instant) {
+        let Some(link) = &mut self.link else { return };
+        link.watch.clear_deadline();
+        self.burst.expire(now);
+        link.check_liveness(now);
+        if self.protocol.deadline(|| now).is_some_and(|deadline| deadline <= now) {
+            // What has arrived in time counts, even if nobody has read it yet.
+            link.receive(&mut self.protocol, &mut self.host);
+            self.protocol.handle_timeout(now);
+        }
+        self.send_and_update();
+    }
+
+    /// Delivers the Sends that have been held for want of a receive.
+    pub(super) fn deliver_held(&mut self) {
+        self.protocol.receive_posted(clock::now(), &mut self.host);
+        self.send_and_update();
+    }
+
+    #[inline]
+    fn transmit(&mut self) {
+        if let Some(link) = self.link.as_mut().filter(|link| !link.is_blocked()) {
+            link.transmit(&mut self.protocol, &mut self.host);
+        }
+    }
+
+    /// The SQ's free slots.
+    #[inline]
+    pub(super) fn send_room(&mut self) -> usize {
+        let taken = self.protocol.pending() + self.host.outbox.unpolled_sends();
+        (self.host.sq.depth as usize).saturating_sub(taken)
+    }
+
+    /// Sends what has been posted, unless more is likely to follow at once.
+    #[inline]
+    pub(super) fn send_or_coalesce(&mut self) {
+        let was_holding = self.burst.is_holding();
+        if let Some(now) = self.burst.hold(clock::now)
+            && self.send_room() > 0
+            && let Some(link) = &mut self.link
+        {
+            if !was_holding {
+                // Putting off the last burst's deadline costs less than the wake-up. The update
+                // restores any other.
+                link.watch.wake_between(now + BURST_DELAY / 2, now + BURST_DELAY);
+                self.update();
+                self.burst.resume(clock::now());
+            }
+            return;
+        }
+        self.transmit();
+        self.burst.sent(clock::now);
+        self.update();
+    }
+
+    #[inline]
+    pub(crate) fn send_and_update(&mut self) {
+        self.transmit();
+        self.update();
+    }
+
+    /// Carries out what the protocol asks for, and arranges the next turn.
+    #[inline]
+    pub(super) fn update(&mut self) {
+        if self.host.outbox.has_overflowed {
+            self.protocol.fail(End::TerminateSent(Box::new(Cause::LOCAL_CATASTROPHE.into())));
+        }
+        while let Some(action) = self.protocol.poll_action(clock::now) {
+            self.carry_out(action);
+        }
+        let Some(link) = &mut self.link else { return };
+        let (stage, has_heard) = (self.protocol.stage(), self.protocol.has_heard());
+        if self.last_stage != (stage, has_heard) {
+            self.last_stage = (stage, has_heard);
+            // An idle connection must not be woken for the timers of its handshake.
+            link.watch.clear_deadline();
+            self.burst.end();
+            if stage != Stage::Connecting {
+                self.redial = None;
+                let _ = link.watch.set_awaits_rtr(false);
+            }
+        }
+        if let Some(deadline) = link.liveness_check {
+            link.watch.wake_by(deadline);
+        }
+        if let Some(deadline) = self.protocol.deadline(clock::now) {
+            link.watch.wake_by(deadline);
+        }
+        if let Err(error) = link.update_interest(&self.protocol, self.burst.is_holding()) {
+            self.protocol.fail(error.into());
+            self.close();
+        }
+    }
+
+    #[cold]
+    fn carry_out(&mut self, action: Action) {
+        match action {
+            Action::Redial => self.redial(),
+            Action::HalfClose => {
+                // If this fails, so does the next read.
+                let _ = self.link.as_ref().map(|link| link.carrier.shut_down(Shutdown::Output));
+            }
+            Action::Close => self.close(),
+            Action::Warn(warning) => log::warn(self.host.peer(), warning),
+        }
+    }
+
+    fn redial(&mut self) {
+        self.link = None;
+        match self.redial.take() {
+            Some(redial) => self.dial(redial.from, redial.peer, &redial.config),
+            None => self.protocol.fail(End::Interrupted(Wait::Reply)),
+        }
+    }
+
+    fn close(&mut self) {
+        let mut link = self.link.take();
+        let unsent = link.as_ref().and_then(Link::unsent);
+        let rest = self.protocol.close(unsent, clock::now(), &mut self.host);
+        // The link's watch outlives the start of the linger, so an exit finds one or the other.
+        if let Some(link) = &mut link {
+            let _ = link.watch.set_interest(Ready::empty());
+            let closer = match self.protocol.end() {
+                Some(End::Aborted | End::TimedOut(Wait::Disconnect)) => Closer::Application {
+                    renewal: self.host.semantics.outlasts_linger.then_some(link.linger),
+                },
+                _ => Closer::Other,
+            };
+            linger::start(link.watch.worker().clone(), link.carrier.clone(), rest, closer);
+        }
+    }
+
+    /// Sends what the carrier takes, and ends the connection for the reason given.
+    pub(crate) fn abort(&mut self, end: End) {
+        self.transmit();
+        self.host.session.reports_peer_loss |= matches!(end, End::Aborted);
+        self.protocol.fail(end);
+        self.update();
+        self.protocol.drop_held();
+        self.host.report_deferred_end();
+    }
+
+    /// The same without completions or events.
+    pub(crate) fn close_silently(&mut self) {
+        self.host.outbox.is_silent = true;
+        self.abort(End::Aborted);
+    }
+
+    pub(crate) fn withdraw_completions(&mut self) {
+        if self.host.semantics.withdraws_completions {
+            self.host.outbox.withdraw();
+        }
+    }
+
+    /// Becomes idle again, after [`Self::close_silently`].
+    pub(crate) fn reset(&mut self) {
+        self.withdraw_completions();
+        self.last_stage = (Stage::Idle, false);
+        let host = &mut self.host;
+        self.protocol = Protocol::new(host.scope.pd.keys().unlisted());
+        (host.scope, host.session) = (Scope::new(host.scope.pd.clone()), Session::default());
+        host.semantics = host.semantics.with_infiniband(false);
+        host.outbox.reset();
+    }
+}

@@ -1,0 +1,308 @@
+//! Carrying out what the protocol crates decide: this is where their descriptors meet memory and
+//! queues.
+
+use std::{mem, net::SocketAddr};
+
+use iwarp_cm::{Agreement, End, ReadDepths};
+use iwarp_mpa::FpduWriter;
+use iwarp_rdmap::{
+    Atomic, Cause, Delivery, Grant, Outcome, Remote, Request, Revoked, Source, Stag, Target,
+};
+
+use crate::{
+    carrier::stream::Addresses,
+    log,
+    memory::{
+        access::{Key, Scope},
+        mapping::Pinned,
+        rights::Access,
+    },
+    progress::spin::WriteSpin,
+    queue::{
+        receiver::Receiver,
+        sq::{Local, SendQueue, Wqe},
+        wc::{Kind, Status, WorkCompletion},
+    },
+    rc::{batch::References, event::QpError, outbox::Outbox, semantics::Semantics},
+};
+
+/// A QP without its protocol and carrier.
+pub(crate) struct Host<T> {
+    pub(crate) qpn: u32,
+    pub(crate) semantics: Semantics,
+    pub(crate) scope: Scope,
+    pub(crate) sq: SendQueue,
+    pub(crate) receiver: Receiver<T>,
+    pub(crate) outbox: Outbox<T>,
+    pub(crate) session: Session,
+}
+
+/// What concerns the current connection only.
+#[derive(Debug, Default)]
+pub(crate) struct Session {
+    pub(crate) addresses: Option<Addresses>,
+    /// Those that were asked for, until they have been negotiated.
+    pub(crate) read_depths: Option<ReadDepths>,
+    pub(crate) report: Report,
+    /// What was wrong with the request or receive that has failed on this side.
+    fault: Option<Box<str>>,
+    /// Whether the end will be reported as soon as it comes, whatever the semantics.
+    pub(super) reports_peer_loss: bool,
+    pub(super) write_spin: WriteSpin,
+    /// Those of the batch that is being filled.
+    pub(super) references: References,
+}
+
+/// What the application has been told of its connection, or is about to be.
+#[derive(Debug, Default)]
+pub(crate) enum Report {
+    #[default]
+    Nothing,
+    Established,
+    /// The peer has gone, which the application will hear of when a send fails.
+    Deferred(Box<End>),
+    Ended,
+}
+
+impl<T> Host<T> {
+    pub(super) fn peer(&self) -> Option<SocketAddr> {
+        self.session.addresses.map(|addresses| addresses.peer)
+    }
+
+    /// Notes that the program posts, and may arm its CQs only afterwards.
+    #[inline]
+    pub(super) fn begin_posting(&self) {
+        if self.semantics.arms_retroactively {
+            self.outbox.sends.cq.count_from_now();
+            self.outbox.receives.cq.count_from_now();
+        }
+    }
+
+    /// The first contiguous part of the `len` bytes at `target`.
+    pub(super) fn pin_target<'a>(
+        &'a mut self,
+        target: Target<'a, Wqe<T>>,
+        len: usize,
+    ) -> Option<Pinned<'a>> {
+        let (mapping, offset, len) = match target {
+            Target::Region(at) => {
+                let granted =
+                    self.scope.resolve(Key::Remote(at.stag), at.offset, len, Access::REMOTE_WRITE);
+                granted.map(|(mapping, offset)| (mapping, offset, len)).ok()?
+            }
+            Target::Receive(start) => self.receiver.current()?.list.ranges(start, len).next()?,
+            Target::Request(Wqe { local: Local::List(list), .. }, start) => {
+                list.ranges(start, len).next()?
+            }
+            Target::Request(..) => return None,
+        };
+        mapping.pin(offset, len).ok()
+    }
+
+    /// Memory that the peer has the `right` to use. It is checked at each access, since an rkey can
+    /// come to name other memory while a message is in progress.
+    #[inline]
+    fn pin_remote(&mut self, at: Remote, len: usize, right: Access) -> Result<Pinned<'_>, Revoked> {
+        let (mapping, offset) = self.scope.resolve(Key::Remote(at.stag), at.offset, len, right)?;
+        mapping.pin(offset, len)
+    }
+
+    #[inline]
+    fn complete(&mut self, completion: WorkCompletion<T>) {
+        self.session.write_spin.completed();
+        if self.session.write_spin.spin.pays() {
+            let is_receive = completion.kind == Kind::Receive;
+            let producer = if is_receive { &self.outbox.receives } else { &self.outbox.sends };
+            producer.cq.poller().expect_write();
+        }
+        self.outbox.complete(completion);
+    }
+
+    fn fail_receive(&mut self, status: Status) {
+        if let Some(wr_id) = self.receiver.finish() {
+            self.complete(WorkCompletion::new(wr_id, Kind::Receive, status, self.qpn));
+        }
+    }
+
+    pub(super) fn flush_receives(&mut self) {
+        self.receiver.stop_waiting();
+        while let Some(wr_id) = self.receiver.flush_one() {
+            self.complete(WorkCompletion::new(wr_id, Kind::Receive, Status::Flushed, self.qpn));
+        }
+    }
+
+    fn defers_peer_loss(&self) -> bool {
+        self.semantics.defers_peer_loss && !self.session.reports_peer_loss
+    }
+
+    /// Reports the loss of the peer, if that has been deferred.
+    pub(super) fn report_deferred_end(&mut self) {
+        match mem::take(&mut self.session.report) {
+            Report::Deferred(end) => self.report_end(&end, true),
+            other => self.session.report = other,
+        }
+    }
+
+    fn report_end(&mut self, end: &End, was_established: bool) {
+        (self.session.report, self.session.reports_peer_loss) = (Report::Ended, true);
+        if matches!(end, End::TerminateSent(it) if it.cause == Cause::MESSAGE_TOO_LONG) {
+            self.fail_receive(Status::TooLong);
+        }
+        self.flush_receives();
+        if !end.is_orderly() && !self.outbox.is_silent && !self.outbox.has_overflowed {
+            log::failure(self.peer(), end, was_established, self.session.fault.as_deref());
+        }
+        self.outbox.ended(end, QpError::of(end, self.semantics).filter(|_| was_established));
+    }
+}
+
+impl<T> iwarp_rdmap::Host for Host<T> {
+    type Tag = Wqe<T>;
+
+    #[inline]
+    fn lookup(&mut self, rkey: Stag) -> Option<Grant> {
+        self.scope.describe(rkey)
+    }
+
+    #[inline]
+    fn receive_capacity(&mut self) -> Option<u32> {
+        self.receiver.current_or_next().map(|receive| receive.capacity)
+    }
+
+    #[inline]
+    fn place(&mut self, target: Target<'_, Wqe<T>>, bytes: &[u8]) -> Result<(), Revoked> {
+        match target {
+            Target::Region(at) => {
+                self.session.write_spin.written();
+                self.pin_remote(at, bytes.len(), Access::REMOTE_WRITE).map(|it| it.write(bytes))
+            }
+            Target::Receive(start) => {
+                let placed = self.receiver.current().ok_or(Revoked)?.list.scatter(start, bytes);
+                placed.inspect_err(|_| {
+                    let fault = "a message reached beyond the writable memory of its receive; check \
+                                 the receive's lkey, address and length";
+                    self.session.fault = Some(fault.into());
+                    self.fail_receive(Status::LocalFailure);
+                })
+            }
+            Target::Request(Wqe { local: Local::List(list), .. }, start) => {
+                list.scatter(start, bytes)
+            }
+            Target::Request(..) => Err(Revoked),
+        }
+    }
+
+    fn atomic(&mut self, at: Remote, operation: &Atomic) -> Result<u64, Revoked> {
+        self.pin_remote(at, Atomic::WIDTH as usize, Access::REMOTE_ATOMIC)?.atomic(operation)
+    }
+
+    fn invalidate(&mut self, rkey: Stag) {
+        // RDMAP has looked the key up. It can only have been revoked since.
+        let _ = self.scope.invalidate(rkey);
+    }
+
+    fn execute(&mut self, wqe: &Wqe<T>) -> Result<(), Revoked> {
+        match &wqe.local {
+            Local::Bind(bind) => bind.execute(&self.scope),
+            Local::Invalidate(key) => self.scope.invalidate(*key),
+            Local::List(_) | Local::Inline(_) | Local::Faulty(..) => Err(Revoked),
+        }
+    }
+
+    #[inline]
+    fn delivered(&mut self, delivery: Delivery) {
+        let Some(wr_id) = self.receiver.finish() else { return };
+        let Delivery { len, solicited, invalidated, immediate, .. } = delivery;
+        let completion = WorkCompletion::new(wr_id, Kind::Receive, Status::Success, self.qpn);
+        self.complete(WorkCompletion { len, solicited, invalidated, immediate, ..completion });
+    }
+
+    #[inline]
+    fn completed(&mut self, request: Request<Wqe<T>>, outcome: Outcome) {
+        let Wqe { wr_id, signaled, local } = request.tag;
+        let kind = local.kind(request.operation);
+        if outcome == Outcome::LocalFailure {
+            self.session.fault = Some(local.explain_failure(request.operation));
+        }
+        self.sq.recycle(local);
+        let status = match outcome {
+            Outcome::Done if !signaled => return self.outbox.retire(wr_id),
+            Outcome::Done => Status::Success,
+            Outcome::LocalFailure => Status::LocalFailure,
+            Outcome::Refused(cause) => Status::Refused(cause),
+            _ if self.defers_peer_loss() => Status::PeerLost,
+            _ => Status::Flushed,
+        };
+        self.session.reports_peer_loss |= status != Status::Success;
+        let len = if status == Status::Success { request.len } else { 0 };
+        self.complete(WorkCompletion { len, ..WorkCompletion::new(wr_id, kind, status, self.qpn) });
+    }
+}
+
+impl<T> iwarp_cm::Host for Host<T> {
+    #[inline]
+    fn has_room(&self, buffered: usize) -> bool {
+        self.session.references.has_room(buffered)
+    }
+
+    #[inline]
+    fn fill(
+        &mut self,
+        source: Source<'_, Wqe<T>>,
+        len: u32,
+        fpdu: &mut FpduWriter<'_>,
+    ) -> Result<(), Revoked> {
+        let references = &mut self.session.references;
+        let (len, checkpoint) = (len as usize, references.count());
+        let filled = match source {
+            Source::Region(at) => {
+                let (mapping, offset) = self.scope.resolve(
+                    Key::Remote(at.stag),
+                    at.offset,
+                    len,
+                    Access::REMOTE_READ,
+                )?;
+                // The program does not know of the peer's Read, and so may change its source.
+                references.add(mapping, offset, len, true, fpdu)
+            }
+            Source::Request(wqe, start) => match &wqe.local {
+                Local::List(list) => {
+                    list.ranges(start, len).try_for_each(|(mapping, offset, len)| {
+                        let may_change = mapping.access.contains(Access::VOLATILE);
+                        references.add(mapping, offset, len, may_change, fpdu)
+                    })
+                }
+                Local::Inline(bytes) => {
+                    fpdu.buffer().extend_from_slice(&bytes[start as usize..][..len]);
+                    Ok(())
+                }
+                Local::Bind(_) | Local::Invalidate(_) | Local::Faulty(..) => Err(Revoked),
+            },
+        };
+        filled.inspect_err(|_| references.truncate(checkpoint))
+    }
+
+    fn established(&mut self, agreement: &Agreement) {
+        (self.session.report, self.session.read_depths) =
+            (Report::Established, Some(agreement.read_depths));
+        if let Some(addresses) = self.session.addresses {
+            self.outbox.established(agreement, addresses);
+        }
+    }
+
+    fn ended(&mut self, end: &End, was_established: bool) {
+        let has_peer_left = matches!(
+            end,
+            End::Closed | End::Transport(_) | End::Interrupted(_) | End::Rejected { .. }
+        );
+        if has_peer_left && self.defers_peer_loss() && self.session.addresses.is_some() {
+            self.receiver.stop_waiting();
+            self.session.report = Report::Deferred(Box::new(end.clone()));
+        } else {
+            self.report_end(end, was_established);
+        }
+    }
+}
+
+/// The protocol's state, over this host's requests.
+pub(crate) type Protocol<T> = iwarp_cm::Connection<Wqe<T>>;

@@ -1,0 +1,221 @@
+//! A connection's use of one carrier: turns of bounded length, and who waits for the next.
+
+use std::{
+    io, mem,
+    sync::{Arc, LazyLock, Weak},
+    time::{Duration, Instant},
+};
+
+use arrayvec::ArrayVec;
+use iwarp_cm::Config;
+
+use crate::{
+    carrier::{
+        Carrier,
+        stream::{Shutdown, Stream, would_block},
+    },
+    os::clock,
+    progress::{
+        handover::Handover,
+        policy::{LIVENESS_PERIOD, TURN_BUDGET},
+        poll_set::Ready,
+        poller::{Member, Poller},
+        watch::Watch,
+        worker::{Handler, Workers},
+    },
+    rc::{
+        host::{Host, Protocol},
+        rx::Rx,
+        tx::Tx,
+    },
+};
+
+/// The QP, as those who drive it know it.
+pub(crate) struct Drivers {
+    pub(crate) workers: Arc<Workers>,
+    pub(crate) handler: Weak<dyn Handler>,
+    pub(crate) member: Weak<dyn Member>,
+}
+
+pub(super) struct Link {
+    pub(super) carrier: Arc<Carrier>,
+    pub(super) watch: Watch,
+    pub(super) linger: Duration,
+    /// Whether the worker stands aside.
+    pub(super) is_parked: bool,
+    /// When to ask whether the peer's host is alive. An idle connection leaves that to its carrier.
+    pub(super) liveness_check: Option<Instant>,
+    /// Those of its CQs, and what they wait for.
+    pollers: ArrayVec<Arc<Poller>, 2>,
+    interest: Ready,
+    rx: Rx,
+    tx: Tx,
+    /// Whether nothing more can be sent, and why. That is reported behind what has arrived.
+    is_broken: bool,
+    error: Option<io::Error>,
+}
+
+impl Link {
+    pub(super) fn new<T>(
+        carrier: Arc<Carrier>,
+        config: &Config,
+        drivers: &Drivers,
+        host: &Host<T>,
+    ) -> io::Result<Self> {
+        carrier.path().start(config.timeouts.dead_peer)?;
+        drivers.workers.allow_for_linger(config.timeouts.linger);
+        let mut link = Self {
+            watch: Watch::new(
+                drivers.workers.get()?,
+                drivers.handler.clone(),
+                Some(carrier.clone()),
+            ),
+            carrier,
+            linger: config.timeouts.linger,
+            is_parked: false,
+            liveness_check: None,
+            pollers: ArrayVec::new(),
+            interest: Ready::INPUT,
+            rx: Rx::default(),
+            tx: Tx::default(),
+            is_broken: false,
+            error: None,
+        };
+        for poller in [host.outbox.sends.cq.poller(), host.outbox.receives.cq.poller()] {
+            if !link.pollers.iter().any(|joined| Arc::ptr_eq(joined, poller)) {
+                poller.join(link.watch.token(), drivers.member.clone(), link.carrier.clone())?;
+                link.pollers.push(poller.clone());
+            }
+        }
+        Ok(link)
+    }
+
+    pub(super) fn may_spin(&self) -> bool {
+        self.pollers.iter().all(|poller| poller.may_spin())
+    }
+
+    #[inline]
+    pub(super) fn is_blocked(&self) -> bool {
+        !self.is_broken && self.tx.is_blocked()
+    }
+
+    #[inline]
+    pub(super) fn has_output<T>(&self, protocol: &Protocol<T>) -> bool {
+        !self.is_broken && (self.tx.is_blocked() || protocol.has_output())
+    }
+
+    /// Reads what has arrived, up to the budget, and returns whether there was anything.
+    #[inline]
+    pub(super) fn receive<T>(&mut self, protocol: &mut Protocol<T>, host: &mut Host<T>) -> bool {
+        let mut total = 0;
+        while protocol.wants_input() && total < TURN_BUDGET && !host.outbox.has_overflowed {
+            let error = match self.rx.read(&self.carrier, protocol, host) {
+                Ok(read) if read.len > 0 => {
+                    total += read.len;
+                    // The check also clears the deadline of a frame that has been finished.
+                    self.schedule_liveness_check();
+                    if read.was_full {
+                        continue;
+                    }
+                    break;
+                }
+                // A send fails so when the peer had closed in an orderly way before.
+                Ok(_) => self.error.take().filter(|it| it.kind() != io::ErrorKind::BrokenPipe),
+                Err(error) if would_block(&error) => break,
+                Err(error) => Some(self.error.take().unwrap_or(error)),
+            };
+            protocol.input_closed(error, clock::now());
+            return true;
+        }
+        total > 0
+    }
+
+    /// Sends until there is nothing left, the carrier is full, or the budget is spent.
+    #[inline]
+    pub(super) fn transmit<T>(&mut self, protocol: &mut Protocol<T>, host: &mut Host<T>) {
+        let mut total = 0;
+        while total < TURN_BUDGET && self.has_output(protocol) {
+            match self.tx.write(&self.carrier, protocol, host) {
+                Ok(len) => total += len,
+                Err(error) => self.break_off(error),
+            }
+            if self.tx.is_blocked() {
+                break;
+            }
+        }
+        if total > 0 {
+            self.schedule_liveness_check();
+        }
+    }
+
+    /// Makes the input end with `error`, behind what has arrived.
+    fn break_off(&mut self, error: io::Error) {
+        let _ = self.carrier.shut_down(Shutdown::Both);
+        (self.is_broken, self.error) = (true, Some(error));
+    }
+
+    /// All connections keep the same beat, so that one wake-up serves them.
+    #[inline]
+    fn schedule_liveness_check(&mut self) {
+        static EPOCH: LazyLock<Instant> = LazyLock::new(clock::now);
+        self.liveness_check.get_or_insert_with(|| {
+            let now = clock::now();
+            let into_period =
+                now.saturating_duration_since(*EPOCH).as_nanos() % LIVENESS_PERIOD.as_nanos();
+            now + LIVENESS_PERIOD - Duration::from_nanos(into_period as u64)
+        });
+    }
+
+    pub(super) fn check_liveness(&mut self, now: Instant) {
+        if self.liveness_check.take_if(|due| *due <= now).is_some() && !self.is_broken {
+            match self.carrier.path().check_peer() {
+                Ok(true) => self.schedule_liveness_check(),
+                Ok(false) => {}
+                Err(error) => self.break_off(error),
+            }
+        }
+    }
+
+    /// What the carrier has not taken, unless that is lost.
+    pub(super) fn unsent(&self) -> Option<Vec<u8>> {
+        if self.is_broken { None } else { self.tx.unsent() }
+    }
+
+    /// Has the worker stand aside, if the CQs allow it. Returns whether that is a change.
+    #[inline]
+    pub(super) fn park(&mut self) -> bool {
+        let handovers = self.pollers.iter().map(|poller| poller.handover());
+        let parks = !self.is_parked && Handover::park(self.watch.token(), handovers);
+        self.is_parked |= parks;
+        parks
+    }
+
+    /// Tells the pollers and the worker what the connection waits for.
+    #[inline]
+    pub(super) fn update_interest<T>(
+        &mut self,
+        protocol: &Protocol<T>,
+        is_coalescing: bool,
+    ) -> io::Result<()> {
+        let interest = Ready::of(protocol.wants_input(), self.has_output(protocol));
+        if mem::replace(&mut self.interest, interest) != interest {
+            let token = self.watch.token();
+            self.pollers.iter().try_for_each(|poller| poller.set_interest(token, interest))?;
+        }
+        let mut watched = match self.is_parked {
+            true => Ready::empty(),
+            // Posts that are held back are for a poller to send, or else for their deadline.
+            false if is_coalescing && !self.is_blocked() => interest - Ready::OUTPUT,
+            false => interest,
+        };
+        // A connection that does not read still has to learn that its peer has gone.
+        watched.set(Ready::HANG_UP, protocol.expects_input() && !protocol.wants_input());
+        self.watch.set_interest(watched)
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.pollers.iter().for_each(|poller| poller.leave(self.watch.token()));
+    }
+}

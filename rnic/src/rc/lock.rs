@@ -1,0 +1,177 @@
+//! A QP's lock. Whoever holds it drives the connection, and delivers its outbox on release.
+
+use std::{
+    ops::{Deref, DerefMut},
+    panic::{self, AssertUnwindSafe},
+    time::Instant,
+};
+
+use crate::{
+    lock_order,
+    os::thread,
+    progress::{
+        poll_set::{Ready, Token},
+        poller::Member,
+        worker::{Handler, Next},
+    },
+    queue::srq::Waiter,
+    rc::connection::Connection,
+    sync::{
+        Mutex, MutexGuard,
+        atomic::{AtomicU32, Ordering},
+    },
+};
+
+pub(crate) struct QpLock<T> {
+    connection: Mutex<lock_order::Qp, Connection<T>>,
+    /// Threads that wait for the lock, to which a spinning poller has to give way.
+    waiting: AtomicU32,
+    /// Threads that have released it and are still delivering.
+    delivering: AtomicU32,
+}
+
+pub(crate) struct QpGuard<'a, T> {
+    lock: &'a QpLock<T>,
+    /// It is taken only when this is dropped.
+    connection: Option<MutexGuard<'a, Connection<T>>>,
+}
+
+impl<T> QpLock<T> {
+    pub(crate) fn new(connection: Connection<T>) -> Self {
+        let (waiting, delivering) = (AtomicU32::new(0), AtomicU32::new(0));
+        Self { connection: Mutex::new(connection), waiting, delivering }
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self) -> QpGuard<'_, T> {
+        QpGuard { lock: self, connection: Some(self.wait_for_lock()) }
+    }
+
+    #[inline]
+    fn wait_for_lock(&self) -> MutexGuard<'_, Connection<T>> {
+        lock_order::check::<lock_order::Qp>();
+        self.connection.try_lock().unwrap_or_else(|| {
+            self.waiting.fetch_add(1, Ordering::Relaxed);
+            let connection = self.connection.lock();
+            self.waiting.fetch_sub(1, Ordering::Relaxed);
+            connection
+        })
+    }
+
+    /// Takes it if it is free, and nobody else waits for it.
+    #[inline]
+    fn try_lock(&self) -> Option<QpGuard<'_, T>> {
+        let connection = if self.is_wanted() { None } else { self.connection.try_lock() }?;
+        Some(QpGuard { lock: self, connection: Some(connection) })
+    }
+
+    #[inline]
+    fn is_wanted(&self) -> bool {
+        self.waiting.load(Ordering::Relaxed) > 0
+    }
+
+    /// Waits until the deliveries in progress have ended. An observer must not call this.
+    pub(crate) fn wait_for_deliveries(&self) {
+        while self.delivering.load(Ordering::Acquire) > 0 {
+            thread::yield_now();
+        }
+    }
+
+    #[inline(never)]
+    fn deliver<'a>(&'a self, mut connection: MutexGuard<'a, Connection<T>>) {
+        self.delivering.fetch_add(1, Ordering::Relaxed);
+        while let Some(mut early) = connection.host.outbox.take_early() {
+            drop(connection);
+            contain_panic(|| early.deliver());
+            connection = self.wait_for_lock();
+            if connection.host.outbox.early_delivered(early) {
+                connection.update();
+            }
+        }
+        let srq_at_limit = connection.host.receiver.take_srq_at_limit();
+        let late = connection.host.outbox.take_late(srq_at_limit);
+        drop(connection);
+        contain_panic(|| late.deliver());
+        self.delivering.fetch_sub(1, Ordering::Release);
+    }
+}
+
+/// The thread that delivers may have nothing to do with the code that panics, and the QP's later
+/// completions depend on it.
+fn contain_panic(call: impl FnOnce()) {
+    if panic::catch_unwind(AssertUnwindSafe(call)).is_err() {
+        tracing::error!("a waker, or the drop of a request's memory, has panicked");
+    }
+}
+
+impl<T> Drop for QpGuard<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(connection) = self.connection.take()
+            && (connection.host.outbox.has_anything()
+                || connection.host.receiver.has_reached_limit())
+        {
+            self.lock.deliver(connection);
+        }
+    }
+}
+
+impl<T> Deref for QpGuard<'_, T> {
+    type Target = Connection<T>;
+
+    #[inline]
+    fn deref(&self) -> &Connection<T> {
+        self.connection.as_ref().expect("it is taken only when dropped")
+    }
+}
+
+impl<T> DerefMut for QpGuard<'_, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Connection<T> {
+        self.connection.as_mut().expect("it is taken only when dropped")
+    }
+}
+
+impl<T: Send> Handler for QpLock<T> {
+    fn ready(&self, _: Token, ready: Ready) -> Next {
+        self.lock().worker_turn(ready)
+    }
+
+    fn timed_out(&self, _: Token, now: Instant) {
+        self.lock().handle_timeout(now);
+    }
+
+    fn exiting(&self) {
+        self.lock().close_silently();
+    }
+}
+
+impl<T: Send> Member for QpLock<T> {
+    #[inline]
+    fn poll(&self, may_park: bool) -> bool {
+        self.try_lock().is_some_and(|mut connection| connection.poller_turn(may_park))
+    }
+
+    fn spin_for_write(&self) {
+        if let Some(mut connection) = self.try_lock() {
+            connection.spin_for_write(|| self.is_wanted());
+        }
+    }
+
+    fn unpark(&self) {
+        self.lock().unpark();
+    }
+
+    fn take_over(&self) -> bool {
+        self.lock().take_over()
+    }
+}
+
+impl<T: Send> Waiter for QpLock<T> {
+    fn receive_posted(&self) {
+        let mut connection = self.lock();
+        connection.host.receiver.stop_waiting();
+        connection.host.begin_posting();
+        connection.deliver_held();
+    }
+}

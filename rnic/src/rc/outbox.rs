@@ -1,0 +1,220 @@
+//! What a QP has to tell others, kept until its lock is released.
+//!
+//! Observers, wakers and the `Drop` of a `wr_id` are the application's code, so none runs under the
+//! lock. The application must still see three things in order:
+//!
+//! 1. [`Early`]: ESTABLISHED, and the dropping of `wr_id`s that get no completion.
+//! 2. Completions. They go straight into their CQ, unless they have to wait for the first.
+//! 3. [`Late`]: the notices of CQs and the SRQ, and the end of the connection.
+
+use std::{collections::VecDeque, mem, sync::Arc};
+
+use iwarp_cm::{Agreement, End};
+
+use crate::{
+    carrier::stream::Addresses,
+    lock_order,
+    queue::{
+        cq::{CompletionQueue, CqProducer, Notices},
+        srq::SharedReceiveQueue,
+        wc::{Kind, WorkCompletion},
+    },
+    rc::event::{Event, QpError},
+};
+
+pub(crate) type Observer = Arc<dyn Fn(Event<'_>) + Send + Sync>;
+
+type Ended = Box<(End, Option<QpError>)>;
+
+pub(crate) struct Outbox<T> {
+    pub(crate) sends: CqProducer<T>,
+    pub(crate) receives: CqProducer<T>,
+    /// The completions of an SRQ's receives take up no slot of the QP's.
+    has_srq: bool,
+    observer: Option<Observer>,
+    /// Whether completions and events are discarded.
+    pub(crate) is_silent: bool,
+    pub(crate) has_overflowed: bool,
+    established: Option<Box<(Agreement, Addresses)>>,
+    retired: Vec<T>,
+    /// How many threads are delivering an [`Early`].
+    delivering: u32,
+    /// The completions that wait for those, and how many of them are receives.
+    waiting: (VecDeque<WorkCompletion<T>>, usize),
+    ended: Option<Ended>,
+}
+
+pub(super) struct Early<T> {
+    established: Option<(Observer, Box<(Agreement, Addresses)>)>,
+    retired: Vec<T>,
+}
+
+pub(super) struct Late<T> {
+    notices: [Option<Notices<T>>; 2],
+    srq_at_limit: Option<SharedReceiveQueue<T>>,
+    ended: Option<(Observer, Ended)>,
+}
+
+impl<T> Outbox<T> {
+    pub(crate) fn new(
+        send_cq: CompletionQueue<T>,
+        recv_cq: CompletionQueue<T>,
+        has_srq: bool,
+        observer: Observer,
+    ) -> Self {
+        Self {
+            sends: CqProducer::new(send_cq),
+            receives: CqProducer::new(recv_cq),
+            has_srq,
+            observer: Some(observer),
+            is_silent: false,
+            has_overflowed: false,
+            established: None,
+            retired: Vec::new(),
+            delivering: 0,
+            waiting: Default::default(),
+            ended: None,
+        }
+    }
+
+    /// The SQ's slots that completions take up.
+    #[inline]
+    pub(super) fn unpolled_sends(&mut self) -> usize {
+        self.sends.unpolled() + self.waiting.0.len() - self.waiting.1
+    }
+
+    #[inline]
+    pub(super) fn unpolled_receives(&mut self) -> usize {
+        self.receives.unpolled() + self.waiting.1
+    }
+
+    pub(super) fn established(&mut self, agreement: &Agreement, addresses: Addresses) {
+        if !self.is_silent {
+            self.established = Some(Box::new((agreement.clone(), addresses)));
+        }
+    }
+
+    pub(super) fn ended(&mut self, end: &End, error: Option<QpError>) {
+        if !self.is_silent {
+            self.ended = Some(Box::new((end.clone(), error)));
+        }
+    }
+
+    /// Ends a request without a completion.
+    #[inline]
+    pub(super) fn retire(&mut self, wr_id: T) {
+        if mem::needs_drop::<T>() {
+            self.retired.push(wr_id);
+        }
+    }
+
+    #[inline]
+    pub(super) fn complete(&mut self, completion: WorkCompletion<T>) {
+        if self.is_silent {
+            self.retire(completion.wr_id);
+        } else if self.has_early() || self.delivering > 0 {
+            self.waiting.1 += usize::from(completion.kind == Kind::Receive);
+            self.waiting.0.push_back(completion);
+        } else {
+            self.push(completion);
+        }
+    }
+
+    #[inline]
+    fn push(&mut self, completion: WorkCompletion<T>) {
+        let is_receive = completion.kind == Kind::Receive;
+        let producer = if is_receive { &mut self.receives } else { &mut self.sends };
+        self.has_overflowed |= !producer.push(completion, false);
+        if is_receive && self.has_srq {
+            producer.free_slots();
+        }
+    }
+
+    /// Takes the QP's completions out of its CQs.
+    pub(crate) fn withdraw(&mut self) {
+        let withdrawn = [self.sends.withdraw(), self.receives.withdraw()];
+        let waiting = mem::take(&mut self.waiting).0;
+        withdrawn.into_iter().flatten().chain(waiting).for_each(|it| self.retire(it.wr_id));
+    }
+
+    /// Forgets the last connection.
+    pub(super) fn reset(&mut self) {
+        self.sends.free_slots();
+        self.receives.free_slots();
+        (self.is_silent, self.has_overflowed) = (false, false);
+    }
+
+    /// For the caller to drop, once it has released the lock.
+    pub(crate) fn take_observer(&mut self) -> Option<Observer> {
+        self.observer.take()
+    }
+
+    #[inline]
+    fn has_early(&self) -> bool {
+        self.established.is_some() || !self.retired.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn has_anything(&self) -> bool {
+        self.has_early()
+            || self.sends.has_notices()
+            || self.receives.has_notices()
+            || self.ended.is_some()
+    }
+
+    /// Completions wait until it has been [delivered](Self::early_delivered).
+    pub(super) fn take_early(&mut self) -> Option<Early<T>> {
+        self.has_early().then(|| {
+            self.delivering += 1;
+            let established =
+                self.established.take().and_then(|it| Some((self.observer.clone()?, it)));
+            Early { established, retired: mem::take(&mut self.retired) }
+        })
+    }
+
+    /// The last thread to get here lets the waiting completions pass. Returns whether they have
+    /// overflowed a CQ.
+    pub(super) fn early_delivered(&mut self, early: Early<T>) -> bool {
+        if self.retired.capacity() == 0 {
+            self.retired = early.retired;
+        }
+        self.delivering -= 1;
+        let had_overflowed = self.has_overflowed;
+        if self.delivering == 0 {
+            self.waiting.1 = 0;
+            while let Some(completion) = self.waiting.0.pop_front() {
+                self.push(completion);
+            }
+        }
+        self.has_overflowed && !had_overflowed
+    }
+
+    pub(super) fn take_late(&mut self, srq_at_limit: Option<SharedReceiveQueue<T>>) -> Late<T> {
+        let ended = self.ended.take_if(|_| self.delivering == 0);
+        Late {
+            notices: [self.sends.take_notices(), self.receives.take_notices()],
+            srq_at_limit,
+            ended: ended.and_then(|it| Some((self.observer.clone()?, it))),
+        }
+    }
+}
+
+impl<T> Early<T> {
+    pub(super) fn deliver(&mut self) {
+        lock_order::foreign(|| self.retired.clear());
+        if let Some((observer, established)) = self.established.take() {
+            observer(Event::Established(&established.0, established.1));
+        }
+    }
+}
+
+impl<T> Late<T> {
+    pub(super) fn deliver(self) {
+        lock_order::check_no_qp();
+        self.srq_at_limit.inspect(SharedReceiveQueue::report_limit);
+        self.notices.into_iter().flatten().for_each(Notices::deliver);
+        if let Some((observer, ended)) = self.ended {
+            observer(Event::Ended { end: &ended.0, error: ended.1 });
+        }
+    }
+}

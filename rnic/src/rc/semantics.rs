@@ -1,0 +1,78 @@
+//! Where the Rust API, libibverbs and programs for InfiniBand expect different things of a QP.
+
+use std::time::Duration;
+
+use iwarp_cm::Config;
+
+/// The `rnr_retry` that never gives up.
+const RNR_RETRY_FOR_EVER: u8 = 7;
+
+/// How a queue behaves. The rest of the code asks this, and not who its user is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Semantics {
+    /// A wrong lkey or range fails in a completion, when the memory is needed, and not the post.
+    pub defers_key_errors: bool,
+    /// Arming a CQ also counts what has completed since a post. An adapter takes long enough for a
+    /// program to post first and arm afterwards.
+    pub arms_retroactively: bool,
+    /// A refused connection is dialed again for half a second.
+    pub awaits_late_listener: bool,
+    /// A disconnect during set-up waits for the connection, as in Linux, and does not abort it.
+    pub disconnects_when_up: bool,
+    /// A closed connection keeps delivering to a live peer, however long that takes.
+    pub outlasts_linger: bool,
+    /// A QP that is reset or dropped takes its completions out of its CQs.
+    pub withdraws_completions: bool,
+    /// A Send waits for its receive for ever if the program's `rnr_retry` says so.
+    pub obeys_rnr_retry: bool,
+    /// A signaled Write completes only once the peer has placed it.
+    pub(crate) confirms_writes: bool,
+    /// When the peer goes away, receives stay posted. The end is reported once a send has failed,
+    /// and then as a fatal error.
+    pub(crate) defers_peer_loss: bool,
+}
+
+impl Semantics {
+    /// For the crate `iwarp`.
+    pub const RUST: Self = Self {
+        defers_key_errors: false,
+        arms_retroactively: false,
+        awaits_late_listener: false,
+        disconnects_when_up: false,
+        outlasts_linger: false,
+        withdraws_completions: false,
+        obeys_rnr_retry: false,
+        confirms_writes: false,
+        defers_peer_loss: false,
+    };
+
+    /// For programs that were written for an adapter.
+    pub const VERBS: Self = Self {
+        defers_key_errors: true,
+        arms_retroactively: true,
+        awaits_late_listener: true,
+        disconnects_when_up: true,
+        outlasts_linger: true,
+        withdraws_completions: true,
+        obeys_rnr_retry: true,
+        confirms_writes: false,
+        defers_peer_loss: false,
+    };
+
+    /// With InfiniBand's rules or without. A QP that is connected by `ibv_modify_qp` has them.
+    pub(crate) fn with_infiniband(self, is_on: bool) -> Self {
+        Self { confirms_writes: is_on, defers_peer_loss: is_on, ..self }
+    }
+
+    pub(crate) fn is_infiniband(self) -> bool {
+        self == self.with_infiniband(true)
+    }
+
+    /// Fits `config` to a program that has given this `rnr_retry`, or none.
+    pub fn apply_rnr_retry(self, config: &mut Config, rnr_retry: Option<u8>) {
+        if self.obeys_rnr_retry && rnr_retry.is_none_or(|count| count >= RNR_RETRY_FOR_EVER) {
+            config.timeouts.no_receive = Duration::MAX;
+        }
+    }
+}
