@@ -12,11 +12,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from harness.guest import SIW_LAB
-from harness.product import BINARY_VARIABLE, RELEASE_BINARY
+from harness.product import RELEASE_BINARY
 
 from .groups import GROUPS, GUEST_GROUPS, Results
 from .plot import plot
-from .table import table
+from .table import changes, table
 from .targets import rows
 
 INTEROP = Path(__file__).resolve().parent.parent
@@ -45,32 +45,42 @@ def run_worker(argv: Sequence[str], directory: str, environment: dict[str, str])
             raise
 
 
-def measure(groups: Sequence[str], rounds: int, binary: Path) -> Iterator[Results | None]:
-    """Yields each group's results, or None if it could not run."""
+def copy_build(binary: Path, folder: Path, with_example: bool) -> str:
+    """Returns the path of a copy that the guest can read."""
+    folder.mkdir()
     example = binary.resolve().parent / "examples/scale"
-    for path in [binary, *([example] if "scale" in groups else [])]:
+    for name, path in [("iwarp", binary), *([("scale", example)] if with_example else [])]:
         if not path.is_file():
             sys.exit(f"interop/bench: no {path}; try 'cargo build --release --bins --examples'")
+        shutil.copy(path, folder / name)
+    return str(folder / "iwarp")
+
+
+def measure(groups: Sequence[str], rounds: int, builds: Sequence[Path]) -> Iterator[Results | None]:
+    """Yields each group's results, or None if it could not run."""
     if os.geteuid() != 0 or len(os.sched_getaffinity(0)) < 2:
         sys.exit("interop/bench: cannot run: it needs root, for network namespaces, and two CPUs")
     install_peers()
     # The guest hides /run and /var/tmp.
     with tempfile.TemporaryDirectory(prefix="iwarp-bench-", dir="/tmp") as directory:
+        binaries = [
+            copy_build(binary, Path(directory, str(number)), "scale" in groups)
+            for number, binary in enumerate(builds)
+        ]
         # The caller's settings would change what is measured.
         environment = {
             key: value
             for key, value in os.environ.items()
             if not key.startswith(("IWARP_", "UCX_", "FI_"))
         } | {
-            BINARY_VARIABLE: shutil.copy(binary, f"{directory}/iwarp"),
             "PYTHONPATH": str(INTEROP),
             "XDG_CACHE_HOME": directory,
         }
         for group in groups:
             enter = [SIW_LAB, "run", "--"] if group in GUEST_GROUPS else ["unshare", "--net"]
             output = Path(directory, f"{group}.json")
-            worker = [sys.executable, "-m", "benchmark.groups", group, str(rounds), str(example)]
-            run_worker([*enter, *worker, str(output)], directory, environment)
+            worker = [sys.executable, "-m", "benchmark.groups", group, str(rounds), str(output)]
+            run_worker([*enter, *worker, *binaries], directory, environment)
             if output.exists():
                 yield json.loads(output.read_text())
             else:
@@ -87,6 +97,7 @@ def parse_arguments() -> argparse.Namespace:
     add("groups", nargs="*", metavar="GROUP", help=f"{', '.join(GROUPS)} (default: all)")
     add("--rounds", type=int, default=5, metavar="N", help="default: 5, of which the guest does 3")
     add("--binary", type=Path, default=RELEASE_BINARY, help="iwarp, beside examples/scale")
+    add("--against", type=Path, metavar="BINARY", help="an earlier build, to alternate with")
     add("--json", type=Path, metavar="FILE", help="save each round's figures")
     add("--plot", type=Path, metavar="FILE.svg", help="draw the ratios")
     add(
@@ -122,16 +133,16 @@ def main() -> int:
         if arguments.json:
             arguments.json.write_text(json.dumps(results, indent=1) + "\n")
 
-    all_ran = True
+    all_ran, builds = True, [arguments.binary, *filter(None, [arguments.against])]
     if groups := arguments.groups or (() if arguments.merge else GROUPS):
-        for measured in measure(groups, arguments.rounds, arguments.binary):
+        for measured in measure(groups, arguments.rounds, builds):
             all_ran &= measured is not None
             results |= measured or {}
             save()
     else:
         save()
     report = rows(results)
-    print(table(report))
+    print(changes(report) if arguments.against else table(report))
     if arguments.plot:
         arguments.plot.write_text(plot(report))
     return 0 if all_ran and not any(row.failures for row in report) else 1

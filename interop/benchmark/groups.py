@@ -6,12 +6,13 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
 from harness import Failure, Guest, Host, Pair, linked_hosts
+from harness.product import BINARY_VARIABLE
 
 from . import programs
 from .programs import Figures, Load
@@ -25,6 +26,8 @@ Peer = Callable[[Pair, Load], Figures]
 
 GROUPS = ("latency", "bandwidth", "veth", "siw", "rxe", "scale")
 GUEST_GROUPS = ("siw", "rxe")
+BEFORE = "before/"
+"""Begins the names under which a round holds the figures of an earlier build."""
 OPERATIONS = ("write", "read", "send")
 KIB, MIB = 1 << 10, 1 << 20
 # An emulated trial takes seconds to start.
@@ -118,11 +121,11 @@ def kernel_driver(driver: str) -> Cases:
             yield f"{operation}-{measure}", partial(in_guest, driver, load)
 
 
-def scale(example: str) -> Cases:
+def scale() -> Cases:
     def run(measure: str, **connections: int) -> Round:
         figures: Round = {}
         for name, count in connections.items():
-            figures |= attempt(lambda: {name: programs.scale(example, [measure, str(count)])})
+            figures |= attempt(lambda: {name: programs.scale([measure, str(count)])})
         return figures
 
     yield "bandwidth", partial(run, "bandwidth", one=1, api=1000)
@@ -130,7 +133,17 @@ def scale(example: str) -> Cases:
     yield "idle", partial(run, "idle", api=1000)
 
 
-def measure(group: str, rounds: int, example: str) -> Results:
+def with_each_build(run: Callable[[], Round], binaries: Sequence[str], number: int) -> Round:
+    """Runs a case with today's build, and with the earlier one if any. They take turns to lead."""
+    builds = list(zip(("", BEFORE), binaries, strict=False))
+    figures: Round = {}
+    for prefix, binary in builds if number % 2 else reversed(builds):
+        os.environ[BINARY_VARIABLE] = binary
+        figures |= {prefix + program: it for program, it in run().items()}
+    return figures
+
+
+def measure(group: str, rounds: int, binaries: Sequence[str]) -> Results:
     Host().run("ip", "link", "set", "lo", "up")
     with ExitStack() as stack:
         if group == "latency":
@@ -142,16 +155,18 @@ def measure(group: str, rounds: int, example: str) -> Results:
         elif group in GUEST_GROUPS:
             cases, rounds = [*kernel_driver(group)], min(rounds, MOST_GUEST_ROUNDS)
         else:
-            cases = [*scale(example)]
+            cases = [*scale()]
         results: Results = {}
         for number in range(1, rounds + 1):
             print(f"{group}: round {number} of {rounds}", file=sys.stderr)
             for name, run in cases:
-                results.setdefault(f"{group}/{name}", []).append(run())
+                results.setdefault(f"{group}/{name}", []).append(
+                    with_each_build(run, binaries, number)
+                )
         return results
 
 
 if __name__ == "__main__":
     # Unwind on termination, so that the trial's processes are ended too.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-    Path(sys.argv[4]).write_text(json.dumps(measure(sys.argv[1], int(sys.argv[2]), sys.argv[3])))
+    Path(sys.argv[3]).write_text(json.dumps(measure(sys.argv[1], int(sys.argv[2]), sys.argv[4:])))

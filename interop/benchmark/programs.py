@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from harness import Failure, Guest, Host, Pair, iwarp
 from harness.perftest import command_lines
@@ -111,8 +112,9 @@ def libfabric(pair: Pair, load: Load) -> Figures:
     return {"median_us": float(_line(outcome.stdout, rf"^{load.size}\s.*").split()[6])}
 
 
-def scale(example: str, arguments: Sequence[str]) -> Figures:
+def scale(arguments: Sequence[str]) -> Figures:
     """cli/examples/scale.rs pins its two processes itself."""
+    example = str(Path(iwarp()[0]).with_name("scale"))
     figures: Figures = json.loads(Host().run(example, *arguments).stdout)
     return figures
 

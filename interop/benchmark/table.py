@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from statistics import median
 
+from .groups import BEFORE
 from .targets import BANDWIDTH, OURS, PEERS, Row
 
 HEADINGS = (
@@ -18,8 +19,29 @@ HEADINGS = (
 
 
 def table(rows: Sequence[Row]) -> str:
-    lines = [f"| {' | '.join(cells)} |" for cells in (HEADINGS, *map(_cells, rows))]
-    lines.insert(1, "|---" * len(HEADINGS) + "|")
+    return _markdown(HEADINGS, [*map(_cells, rows)])
+
+
+def changes(rows: Sequence[Row]) -> str:
+    """Each figure of ours, as the median of its ratios to the earlier build's in the same round."""
+    lines = {}
+    for row in rows:
+        ours, earlier, metric = row.program, BEFORE + row.program, row.target.metric
+        rounds = (it for it in row.results[row.target.case] if ours in it and earlier in it)
+        if pairs := [(it[ours][metric], it[earlier][metric]) for it in rounds]:
+            ratios = [now / before if before else 1 + now for now, before in pairs]
+            lines[row.target.case, metric, ours] = [
+                row.target.title,
+                OURS[ours],
+                f"{median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})",
+                *(_figure(row, median(figures)) for figures in zip(*pairs, strict=True)),
+            ]
+    return _markdown(("Case", "Through", "Change (min to max)", "Now", "Before"), [*lines.values()])
+
+
+def _markdown(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [f"| {' | '.join(cells)} |" for cells in (headings, *rows)]
+    lines.insert(1, "|---" * len(headings) + "|")
     return "\n".join(lines)
 
 

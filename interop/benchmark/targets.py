@@ -111,7 +111,7 @@ def _bandwidth(group: str, prefix: str) -> Iterator[Target]:
             title = f"{prefix}1 MiB {operation.title()}, CRC {crc}"
             yield Target(title, f"{group}/{operation}-crc-{crc}", BANDWIDTH, "tcp", "≥", limit)
     yield Target(f"{prefix}64 KiB Write", f"{group}/write-64k", BANDWIDTH, "ucx", "≥", 3)
-    yield Target(f"{prefix}1 MiB Read", f"{group}/read-crc-on", BANDWIDTH, "ucx", "≥", 4)
+    yield Target(f"{prefix}1 MiB Read, CRC on", f"{group}/read-crc-on", BANDWIDTH, "ucx", "≥", 4)
 
 
 def _guest(driver: str, relation: str = "", limit: float | None = None) -> Iterator[Target]:
