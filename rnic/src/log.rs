@@ -88,13 +88,21 @@ fn log(peer: Option<SocketAddr>, text: String, is_failure: bool) {
     print(self::line(kind.0.and(peer), &kind.1, count), kind.2);
 }
 
-/// Prints the counts that have not been. If there are none, a signal handler may call this.
+impl Repeats {
+    fn is_unprinted(&self) -> bool {
+        self.count > 0 && self.generation.is_current()
+    }
+}
+
+/// Whether there are counts that have not been printed. A signal handler may call this.
+pub(crate) fn has_counts() -> bool {
+    SEEN.try_lock().is_some_and(|seen| seen.values().any(Repeats::is_unprinted))
+}
+
 pub(crate) fn print_counts() {
-    let is_due = |repeats: &Repeats| repeats.count > 0 && repeats.generation.is_current();
-    let seen = SEEN.lock_within(Duration::from_millis(10)).filter(|seen| seen.values().any(is_due));
-    let seen = seen.map(|mut seen| std::mem::take(&mut *seen));
-    for ((host, text, is_failure), repeats) in seen.into_iter().flatten() {
-        if is_due(&repeats) {
+    let seen = std::mem::take(&mut *SEEN.lock());
+    for ((host, text, is_failure), repeats) in seen {
+        if repeats.is_unprinted() {
             print(line(host, &text, repeats.count), is_failure);
         }
     }

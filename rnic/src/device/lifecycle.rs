@@ -10,7 +10,7 @@
 use std::{
     any::Any,
     cell::RefCell,
-    sync::{Arc, LazyLock},
+    sync::{Arc, LazyLock, mpsc},
 };
 
 use crate::{
@@ -19,7 +19,7 @@ use crate::{
     log,
     os::{
         descriptor::{self, Frozen},
-        process,
+        process, thread,
     },
     progress::{exit::STUCK, worker::Workers},
 };
@@ -62,9 +62,15 @@ extern "C" fn after_fork() {
 
 fn exit() {
     let workers = &Device::get().workers;
-    if workers.wind_down() {
-        log::print_counts();
-    } else if let Some(descriptors) = Frozen::within(STUCK) {
-        flush_sockets(&descriptors, workers.longest_linger());
+    if !workers.wind_down() {
+        Frozen::within(STUCK).inspect(|it| flush_sockets(it, workers.longest_linger()));
+    } else if log::has_counts() {
+        // No worker has printed them. In this thread, a subscriber's thread-local storage is gone.
+        let (finished, wait) = mpsc::channel::<()>();
+        let _ = thread::spawn("iwarp", move || {
+            log::print_counts();
+            drop(finished);
+        });
+        let _ = wait.recv_timeout(STUCK);
     }
 }

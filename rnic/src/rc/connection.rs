@@ -37,7 +37,8 @@ struct Redial {
 
 /// Everything under a QP's lock.
 pub(crate) struct Connection<T> {
-    pub(crate) protocol: Protocol<T>,
+    /// Boxed, so that creating a QP fits on the smallest stack.
+    pub(crate) protocol: Box<Protocol<T>>,
     pub(crate) host: Host<T>,
     pub(super) burst: Burst,
     link: Option<Link>,
@@ -47,9 +48,14 @@ pub(crate) struct Connection<T> {
     last_stage: (Stage, bool),
 }
 
+#[inline(never)]
+fn idle_protocol<T>(scope: &Scope) -> Box<Protocol<T>> {
+    Box::new(Protocol::new(scope.pd.keys().unlisted()))
+}
+
 impl<T> Connection<T> {
     pub(crate) fn new(host: Host<T>, drivers: Drivers) -> Self {
-        let protocol = Protocol::new(host.scope.pd.keys().unlisted());
+        let protocol = idle_protocol(&host.scope);
         let (burst, last_stage) = (Burst::default(), (Stage::Idle, false));
         Self { protocol, host, burst, link: None, drivers, redial: None, last_stage }
     }
@@ -330,7 +336,7 @@ impl<T> Connection<T> {
         self.withdraw_completions();
         self.last_stage = (Stage::Idle, false);
         let host = &mut self.host;
-        self.protocol = Protocol::new(host.scope.pd.keys().unlisted());
+        self.protocol = idle_protocol(&host.scope);
         (host.scope, host.session) = (Scope::new(host.scope.pd.clone()), Session::default());
         host.semantics = host.semantics.with_infiniband(false);
         host.outbox.reset();
