@@ -149,7 +149,7 @@ impl Answer {
     /// # Safety
     /// `out` is null, or valid for writing.
     pub(crate) unsafe fn hand_over(self, out: *mut *mut rdma_addrinfo) -> Result<()> {
-        // SAFETY: the caller vouches for `out`.
+        // SAFETY: `out` is null or has room for a pointer.
         unsafe { output(out, self.0) }.map(|()| mem::forget(self))
     }
 }
@@ -166,7 +166,7 @@ impl Drop for Answer {
 unsafe fn duplicate(
     (address, len): (*mut sockaddr, socklen_t),
 ) -> Result<(*mut sockaddr, socklen_t)> {
-    // SAFETY: the caller vouches for the address, and the copy has room for it.
+    // SAFETY: the address is readable for its length, and the copy has room for it.
     unsafe {
         let bytes = array(address.cast::<u8>(), len)?;
         if bytes.is_empty() {
@@ -185,7 +185,8 @@ pub(crate) unsafe extern "C" fn rdma_getaddrinfo(
     hints: *const rdma_addrinfo,
     out: *mut *mut rdma_addrinfo,
 ) -> c_int {
-    // SAFETY: the program vouches for its arguments.
+    // SAFETY: `node` and `service` are null or C strings, `hints` is null or readable, and `out` is
+    // null or writable.
     let code = guard(|| unsafe {
         Answer::find(node, service, hints)?
             .map_or_else(Ok, |answer| answer.hand_over(out).map(|()| 0))

@@ -89,7 +89,7 @@ pub(crate) fn guard<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
     // SAFETY: the state is valid, and there is room for the previous one.
     unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &raw mut previous) };
     let outcome = panic::catch_unwind(AssertUnwindSafe(call)).unwrap_or(Err(Errno(libc::EIO)));
-    // SAFETY: likewise.
+    // SAFETY: the state is the one that the same call has returned above.
     unsafe { pthread_setcancelstate(previous, &raw mut previous) };
     outcome.inspect_err(|errno| errno.set())
 }
@@ -115,7 +115,7 @@ pub(crate) fn pointer<T>(call: impl FnOnce() -> Result<*mut T>) -> *mut T {
 /// `argument` is null, or valid for the call.
 #[inline]
 pub(crate) unsafe fn input<'a, T>(argument: *const T) -> Result<&'a T> {
-    // SAFETY: the caller's promise is the one needed.
+    // SAFETY: a pointer that is not null is aligned and readable for the call.
     unsafe { argument.as_ref() }.ok_or(INVALID)
 }
 
@@ -123,7 +123,8 @@ pub(crate) unsafe fn input<'a, T>(argument: *const T) -> Result<&'a T> {
 /// `argument` is null, or valid and unshared for the call.
 #[inline]
 pub(crate) unsafe fn in_out<'a, T>(argument: *mut T) -> Result<&'a mut T> {
-    // SAFETY: the caller's promise is the one needed.
+    // SAFETY: a pointer that is not null is aligned, and nothing else uses its target during the
+    // call.
     unsafe { argument.as_mut() }.ok_or(INVALID)
 }
 
@@ -131,7 +132,7 @@ pub(crate) unsafe fn in_out<'a, T>(argument: *mut T) -> Result<&'a mut T> {
 /// `argument` is null, or valid for writing.
 #[inline]
 pub(crate) unsafe fn output<T>(argument: *mut T, value: T) -> Result<()> {
-    // SAFETY: the caller's promise is the one needed.
+    // SAFETY: the pointer is not null, and so is aligned and writable.
     (!argument.is_null()).then(|| unsafe { argument.write(value) }).ok_or(INVALID)
 }
 
@@ -159,7 +160,7 @@ pub(crate) unsafe fn array<'a, T>(first: *const T, len: impl TryInto<usize>) -> 
     match len.try_into().map_err(|_| INVALID)? {
         0 => Ok(&[]),
         _ if first.is_null() => Err(INVALID),
-        // SAFETY: the caller's promise is the one needed.
+        // SAFETY: `first` is not null, and so has `len` readable elements.
         len => Ok(unsafe { slice::from_raw_parts(first, len) }),
     }
 }
@@ -169,7 +170,7 @@ pub(crate) unsafe fn array<'a, T>(first: *const T, len: impl TryInto<usize>) -> 
 /// # Safety
 /// `first` is null, or valid for reading `len` bytes during the call.
 pub(crate) unsafe fn private_data<'a>(first: *const c_void, len: u8) -> &'a [u8] {
-    // SAFETY: the caller vouches for the bytes.
+    // SAFETY: `first` is null, which `array` refuses, or holds `len` bytes.
     unsafe { array(first.cast(), len) }.unwrap_or_default()
 }
 
@@ -178,7 +179,7 @@ pub(crate) unsafe fn private_data<'a>(first: *const c_void, len: u8) -> &'a [u8]
 /// # Safety
 /// `count` is null, or valid for writing.
 pub(crate) unsafe fn list_of_one<T>(only: *mut T, count: *mut c_int) -> *mut *mut T {
-    // SAFETY: the caller's promise is the one needed. The count is optional.
+    // SAFETY: `count` is null, which is allowed, or writable.
     let _ = unsafe { output(count, 1) };
     Box::into_raw(Box::new([only, ptr::null_mut()])).cast()
 }
@@ -187,7 +188,7 @@ pub(crate) unsafe fn list_of_one<T>(only: *mut T, count: *mut c_int) -> *mut *mu
 /// `list` is null, or came from [`list_of_one`] and is not used again.
 pub(crate) unsafe fn free_list<T>(list: *mut *mut T) {
     if !list.is_null() {
-        // SAFETY: the caller's promise is the one needed.
+        // SAFETY: `list_of_one` has boxed an array of this type, and this is its last use.
         drop(unsafe { Box::from_raw(list.cast::<[*mut T; 2]>()) });
     }
 }

@@ -26,7 +26,7 @@ pub(crate) struct Object<C, S> {
 // SAFETY: the public struct is plain data, which we reach only a field at a time. The calls that
 // change a field are those that do so in rdma-core, so the program orders them with its other uses.
 unsafe impl<C, S: Send> Send for Object<C, S> {}
-// SAFETY: likewise.
+// SAFETY: shared access to the public struct is ordered by the program, and the state is `Sync`.
 unsafe impl<C, S: Sync> Sync for Object<C, S> {}
 
 impl<C, S> Object<C, S> {
@@ -61,7 +61,8 @@ impl<C, S> Object<C, S> {
     /// # Safety
     /// As for [`get`](Self::get).
     pub(crate) unsafe fn share(public: *mut C) -> Option<Arc<Self>> {
-        // SAFETY: the caller's promise is the one needed.
+        // SAFETY: `public` is null or live, and the new reference is taken before the caller can
+        // destroy it.
         unsafe { Self::get(public) }.ok().map(|borrowed| borrowed.clone())
     }
 
@@ -86,7 +87,7 @@ impl<C, S> Object<C, S> {
         public: *mut C,
         close: impl FnOnce(&Arc<Self>) -> Result<bool>,
     ) -> Result<()> {
-        // SAFETY: the caller's promise is the one needed.
+        // SAFETY: `public` is null or live, and this call holds the program's last use of it.
         let borrowed = unsafe { Self::get(public) }?;
         if borrowed.creator.is_current() && close(&borrowed)? {
             drop(ManuallyDrop::into_inner(borrowed.0));
@@ -99,7 +100,7 @@ impl<C, S> Object<C, S> {
     /// # Safety
     /// As for [`destroy_with`](Self::destroy_with).
     pub(crate) unsafe fn destroy(public: *mut C) -> Result<()> {
-        // SAFETY: the caller's promise is the one needed.
+        // SAFETY: `public` is null or live, and the caller gives it up.
         unsafe { Self::destroy_with(public, |object| object.check_childless().map(|()| true)) }
     }
 

@@ -61,13 +61,13 @@ struct Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         HEAP.fetch_add(layout.size(), Ordering::Relaxed);
-        // SAFETY: the caller's promise is the one needed.
+        // SAFETY: the layout has a size, as `GlobalAlloc::alloc` requires of our caller.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
         HEAP.fetch_sub(layout.size(), Ordering::Relaxed);
-        // SAFETY: likewise.
+        // SAFETY: `alloc` above got this block from `System`, with this layout.
         unsafe { System.dealloc(start, layout) }
     }
 }

@@ -19,12 +19,12 @@ struct Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.fetch_add(1, Ordering::Relaxed);
-        // SAFETY: the caller's promise is the one needed.
+        // SAFETY: the layout has a size, as `GlobalAlloc::alloc` requires of our caller.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
-        // SAFETY: likewise.
+        // SAFETY: `alloc` above got this block from `System`, with this layout.
         unsafe { System.dealloc(start, layout) }
     }
 }

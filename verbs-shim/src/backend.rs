@@ -101,12 +101,14 @@ impl Domain {
         match self {
             Self::Software(domain) => {
                 let base = base.unwrap_or(start.addr() as u64 % PAGE);
-                // SAFETY: the caller's promise is the one needed.
+                // SAFETY: the bytes stay valid until `owner` is dropped, which the tuple does after
+                // the region.
                 let region = unsafe { rnic::Region::register(domain, start, len, base, access) };
                 let region = region.map_err(Error::from_rnic)?;
                 Ok(Registration::new([region.key(); 2], base, (region, owner)))
             }
-            // SAFETY: likewise.
+            // SAFETY: the bytes stay valid until `owner` is dropped, and the back end takes it
+            // over.
             Self::RdmaCore(_, pd) => unsafe { pd.register(start, len, base, access, owner) },
         }
     }

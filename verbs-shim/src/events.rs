@@ -18,7 +18,8 @@ pub enum Event {
     /// The queue pair's connection never came about. Its requests have been flushed.
     ConnectFailed(End),
     /// The queue pair's connection is over. This comes once, after every request has been
-    /// completed or flushed, so it also marks its last use of a shared receive queue.
+    /// completed or flushed, so it also marks its last use of a shared receive queue. Messages that
+    /// were still waiting for a receive go to those that are posted afterwards.
     Disconnected(End),
     /// The completion queue was full, so the connection that overfilled it ends.
     Overflow,

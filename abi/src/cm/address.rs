@@ -121,7 +121,7 @@ impl Id {
 }
 
 pub(crate) unsafe extern "C" fn rdma_bind_addr(id: *mut rdma_cm_id, local: *mut sockaddr) -> c_int {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `id` is null or live, and `local` is null or as long as its family says.
     minus_one(|| unsafe {
         Id::get(id)?.bind(from_c(local)?.ok_or(INVALID)?, !is_placeholder(local))
     })
@@ -133,7 +133,7 @@ pub(crate) unsafe extern "C" fn rdma_resolve_addr(
     peer: *mut sockaddr,
     _timeout_ms: c_int,
 ) -> c_int {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `id` is null or live, and each address is null or as long as its family says.
     minus_one(|| unsafe {
         Id::get(id)?.resolve_address(from_c(source)?, from_c(peer)?.ok_or(INVALID)?)
     })
@@ -143,7 +143,7 @@ pub(crate) unsafe extern "C" fn rdma_resolve_route(
     id: *mut rdma_cm_id,
     _timeout_ms: c_int,
 ) -> c_int {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `id` is null or an identifier that the program has not destroyed.
     minus_one(|| unsafe { Id::get(id) }?.resolve_route())
 }
 
@@ -154,7 +154,8 @@ pub(crate) unsafe extern "C" fn rdma_resolve_addrinfo(
     hints: *const rdma_addrinfo,
 ) -> c_int {
     minus_one(|| {
-        // SAFETY: the program vouches for its arguments.
+        // SAFETY: `id` is null or live, `node` and `service` are null or C strings, and `hints` is
+        // null or readable.
         let (id, found) = unsafe { (Id::get(id)?, Answer::find(node, service, hints)?) };
         let mut inner = id.inner();
         if inner.resolved.is_some() {
@@ -171,7 +172,7 @@ pub(crate) unsafe extern "C" fn rdma_query_addrinfo(
     id: *mut rdma_cm_id,
     out: *mut *mut rdma_addrinfo,
 ) -> c_int {
-    // SAFETY: the program vouches for its arguments.
+    // SAFETY: `id` is null or live, and `out`, which is checked for null, has room for a pointer.
     minus_one(|| unsafe {
         let id = if out.is_null() { Err(INVALID) } else { Id::get(id) }?;
         let resolved = id.inner().resolved.take();
@@ -187,11 +188,11 @@ fn port(address: sockaddr_storage) -> u16 {
 }
 
 pub(crate) unsafe extern "C" fn rdma_get_src_port(id: *mut rdma_cm_id) -> u16 {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `id` is null or an identifier that the program has not destroyed.
     unsafe { Id::get(id) }.map_or(0, |id| port(public!(id.route.addr.src_storage).get()))
 }
 
 pub(crate) unsafe extern "C" fn rdma_get_dst_port(id: *mut rdma_cm_id) -> u16 {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `id` is null or an identifier that the program has not destroyed.
     unsafe { Id::get(id) }.map_or(0, |id| port(public!(id.route.addr.dst_storage).get()))
 }

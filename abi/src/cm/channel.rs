@@ -181,7 +181,7 @@ pub(super) unsafe fn release_event(event: *mut rdma_cm_event) -> Result<()> {
         event.owner.unacknowledged.acknowledge(1);
         Ok(true)
     };
-    // SAFETY: the caller's promise is the one needed.
+    // SAFETY: `event` is null or was published by `deliver`, and the caller gives it up.
     unsafe { Event::destroy_with(event, close) }
 }
 
@@ -190,7 +190,8 @@ pub(crate) unsafe extern "C" fn rdma_create_event_channel() -> *mut rdma_event_c
 }
 
 pub(crate) unsafe extern "C" fn rdma_destroy_event_channel(channel: *mut rdma_event_channel) {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: the program destroys a channel once. A thread that still waits on it holds no
+    // pointer.
     let _ = guard(|| unsafe { Channel::destroy_with(channel, |_| Ok(true)) });
 }
 
@@ -215,7 +216,7 @@ pub(crate) unsafe extern "C" fn rdma_write_cm_event(
     argument: u64,
 ) -> c_int {
     minus_one(|| {
-        // SAFETY: the program vouches for its identifier.
+        // SAFETY: `id` is null or an identifier that the program has not destroyed.
         let id = if kind == RDMA_CM_EVENT_USER { unsafe { Id::get(id) } } else { Err(INVALID) }?;
         id.inner().notify(&id, Details { status, argument, ..Details::of(kind) }, None);
         Ok(())
@@ -223,6 +224,6 @@ pub(crate) unsafe extern "C" fn rdma_write_cm_event(
 }
 
 pub(crate) unsafe extern "C" fn rdma_ack_cm_event(event: *mut rdma_cm_event) -> c_int {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: the program acknowledges each event that it has taken once.
     minus_one(|| unsafe { release_event(event) })
 }

@@ -38,7 +38,7 @@ impl Terms<'_> {
     /// # Safety
     /// The identifier's queue pair, and the parameters, are null or valid.
     unsafe fn new(id: &Id, given: *const rdma_conn_param, default: ReadDepths) -> Result<Self> {
-        // SAFETY: the caller's promise is the one needed.
+        // SAFETY: the identifier's QP is null or live, and `given` is null or readable.
         let (own, given) = unsafe { (Qp::share(public!(id.qp).get().cast()), given.as_ref()) };
         let qp = own.or_else(|| Qp::find(given?.qp_num));
         let qp = qp.ok_or_else(|| invalid("an iWARP connection needs a queue pair"))?;
@@ -179,7 +179,7 @@ fn failure(end: &End) -> Details {
 }
 
 pub(crate) unsafe extern "C" fn rdma_listen(id: *mut rdma_cm_id, _backlog: c_int) -> c_int {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `id` is null or an identifier that the program has not destroyed.
     minus_one(|| unsafe { Id::get(id) }?.listen())
 }
 
@@ -188,9 +188,9 @@ pub(crate) unsafe extern "C" fn rdma_connect(
     given: *mut rdma_conn_param,
 ) -> c_int {
     minus_one(|| {
-        // SAFETY: see the module `verbs`.
+        // SAFETY: `id` is null or an identifier that the program has not destroyed.
         let id = unsafe { Id::get(id) }?;
-        // SAFETY: likewise.
+        // SAFETY: the program keeps the identifier's QP, and `given`, valid during the call.
         let terms = unsafe { Terms::new(&id, given, DEEPEST) }?;
         let Stage::RouteResolved(origin, peer) =
             id.take_stage(|stage| matches!(stage, Stage::RouteResolved(..)))?
@@ -218,11 +218,11 @@ pub(crate) unsafe extern "C" fn rdma_accept(
     given: *mut rdma_conn_param,
 ) -> c_int {
     minus_one(|| {
-        // SAFETY: see the module `verbs`.
+        // SAFETY: `id` is null or an identifier that the program has not destroyed.
         let id = unsafe { Id::get(id) }?;
         decide(&id, |incoming| {
             let default = answering(incoming.read_depths());
-            // SAFETY: likewise.
+            // SAFETY: the program keeps the identifier's QP, and `given`, valid during the call.
             let mut terms = unsafe { Terms::new(&id, given, default) }?;
             // Linux's drivers serve the Reads that the client has asked for, whatever is given.
             terms.config.read_depths.ird = terms.config.read_depths.ird.max(default.ird);
@@ -239,7 +239,7 @@ pub(crate) unsafe extern "C" fn rdma_reject(
     data: *const c_void,
     len: u8,
 ) -> c_int {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `id` is null or live, and `data` is null or holds `len` bytes.
     minus_one(|| unsafe {
         decide(&*Id::get(id)?, |incoming| Ok(incoming.reject(private_data(data, len))?))
     })
@@ -247,7 +247,7 @@ pub(crate) unsafe extern "C" fn rdma_reject(
 
 pub(crate) unsafe extern "C" fn rdma_disconnect(id: *mut rdma_cm_id) -> c_int {
     minus_one(|| {
-        // SAFETY: see the module `verbs`.
+        // SAFETY: `id` is null or an identifier that the program has not destroyed.
         let id = unsafe { Id::get(id) }?;
         let inner = id.inner();
         let qp = match &inner.stage {
@@ -268,7 +268,7 @@ pub(crate) unsafe extern "C" fn rdma_disconnect(id: *mut rdma_cm_id) -> c_int {
 
 /// iWARP establishes a connection without the program's help, so this has nothing to do.
 pub(crate) unsafe extern "C" fn rdma_establish(id: *mut rdma_cm_id) -> c_int {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `id` is null or an identifier that the program has not destroyed.
     minus_one(|| match unsafe { Id::get(id) }?.inner().stage {
         Stage::Requested(_) | Stage::Connecting(_) | Stage::Connected(..) | Stage::Ended => Ok(()),
         _ => Err(INVALID),
@@ -276,7 +276,7 @@ pub(crate) unsafe extern "C" fn rdma_establish(id: *mut rdma_cm_id) -> c_int {
 }
 
 pub(crate) unsafe extern "C" fn rdma_notify(id: *mut rdma_cm_id, _event: u32) -> c_int {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `id` is null or live, which is all that the other call needs.
     unsafe { rdma_establish(id) }
 }
 
@@ -300,7 +300,7 @@ pub(crate) unsafe extern "C" fn rdma_init_qp_attr(
     attributes: *mut ibv_qp_attr,
     mask: *mut u32,
 ) -> c_int {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `id` is null or live, and `attributes` and `mask` are null or writable.
     minus_one(|| unsafe {
         let (id, attributes) = (Id::get(id)?, in_out(attributes)?);
         let is_step = (IBV_QPS_INIT..=IBV_QPS_RTS).contains(&attributes.qp_state);

@@ -26,7 +26,8 @@ impl Template {
     /// # Safety
     /// The objects that it names are valid.
     unsafe fn apply(&mut self, id: &Arc<Id>, pd: *mut ibv_pd) -> Result<()> {
-        // SAFETY: the caller's promise is the one needed.
+        // SAFETY: the program keeps the PD and queues of a template alive for as long as it
+        // listens.
         with_extended(pd, &mut self.0, |asked| unsafe { id.create_qp(asked) })
     }
 }
@@ -37,7 +38,8 @@ pub(crate) unsafe extern "C" fn rdma_create_ep(
     pd: *mut ibv_pd,
     attributes: *mut ibv_qp_init_attr,
 ) -> c_int {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `addresses` and the addresses in it are readable, `pd` and the queues are null or
+    // live, and the outputs are writable.
     minus_one(|| unsafe {
         let addresses = input(addresses)?;
         check_port_space(addresses.ai_port_space as u32)?;
@@ -66,7 +68,7 @@ pub(crate) unsafe extern "C" fn rdma_create_ep(
 }
 
 pub(crate) unsafe extern "C" fn rdma_destroy_ep(id: *mut rdma_cm_id) {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `id` is null or live, and only the last of these calls frees it.
     unsafe {
         rdma_destroy_qp(id);
         rdma_destroy_srq(id);
@@ -78,7 +80,8 @@ pub(crate) unsafe extern "C-unwind" fn rdma_get_request(
     listener: *mut rdma_cm_id,
     out: *mut *mut rdma_cm_id,
 ) -> c_int {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `listener` is null or stays live while a thread waits on it, and the output is null
+    // or writable.
     wait::for_event(move || unsafe {
         let listener = Id::get(listener)?;
         let inner = listener.inner();

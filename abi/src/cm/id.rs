@@ -173,7 +173,7 @@ pub(crate) unsafe extern "C" fn rdma_create_id(
     context: *mut c_void,
     port_space: u32,
 ) -> c_int {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `channel` is null or live, and `id` is null or has room for a pointer.
     minus_one(|| unsafe {
         check_port_space(port_space)?;
         let created = Id::create(Channel::share(channel), context)?;
@@ -183,7 +183,7 @@ pub(crate) unsafe extern "C" fn rdma_create_id(
 }
 
 pub(crate) unsafe extern "C" fn rdma_destroy_id(id: *mut rdma_cm_id) -> c_int {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `id` is null or live, and the program does not use it again.
     minus_one(|| unsafe { Id::destroy_with(id, |id| Ok(id.close())) })
 }
 
@@ -192,7 +192,7 @@ pub(crate) unsafe extern "C" fn rdma_migrate_id(
     channel: *mut rdma_event_channel,
 ) -> c_int {
     minus_one(|| {
-        // SAFETY: see the module `verbs`.
+        // SAFETY: `id` and `channel` are null or live.
         let (id, given) = unsafe { (Id::get(id)?, Channel::share(channel)) };
         let is_synchronous = given.is_none();
         if is_synchronous && id.inner().is_synchronous {
@@ -218,7 +218,8 @@ pub(crate) unsafe extern "C" fn rdma_set_option(
     value: *mut c_void,
     len: usize,
 ) -> c_int {
-    // SAFETY: see the module `verbs`. The value is read only at the length that was given.
+    // SAFETY: `id` is null or live. `value` holds `len` bytes, and each arm reads just the length
+    // that it matches.
     minus_one(|| unsafe {
         let id = Id::get(id)?;
         match (level, name, len) {
@@ -256,13 +257,13 @@ pub(crate) struct Ece {
 /// # Safety
 /// `id` is null, or an identifier.
 unsafe fn check_no_qp(id: *mut rdma_cm_id) -> Result<()> {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: `id` is null or live for the whole call.
     let id = unsafe { Id::get(id) }?;
     if public!(id.qp).get().is_null() { Ok(()) } else { Err(INVALID) }
 }
 
 pub(crate) unsafe extern "C" fn rdma_set_local_ece(id: *mut rdma_cm_id, ece: *mut Ece) -> c_int {
-    // SAFETY: the program vouches for its arguments.
+    // SAFETY: `ece` is null or readable, and `id` is null or live.
     minus_one(|| unsafe {
         let ece = input(ece)?;
         if ece.vendor_id == 0 || ece.comp_mask != 0 { Err(INVALID) } else { check_no_qp(id) }
@@ -270,16 +271,16 @@ pub(crate) unsafe extern "C" fn rdma_set_local_ece(id: *mut rdma_cm_id, ece: *mu
 }
 
 pub(crate) unsafe extern "C" fn rdma_get_remote_ece(id: *mut rdma_cm_id, ece: *mut Ece) -> c_int {
-    // SAFETY: the program vouches for its arguments.
+    // SAFETY: `id` is null or live, and `ece` is null or writable.
     minus_one(|| unsafe { check_no_qp(id).and_then(|()| output(ece, Ece::default())) })
 }
 
 pub(crate) unsafe extern "C" fn rdma_get_devices(count: *mut c_int) -> *mut *mut ibv_context {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `count` is null or writable.
     pointer(|| Ok(unsafe { list_of_one(default_pd()?.context.handle(), count) }))
 }
 
 pub(crate) unsafe extern "C" fn rdma_free_devices(list: *mut *mut ibv_context) {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `list` is null or came from `rdma_get_devices`, and is freed once.
     unsafe { free_list(list) }
 }

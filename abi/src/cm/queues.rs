@@ -70,7 +70,7 @@ impl Id {
                 whole.send_cq = cq;
             }
             if whole.recv_cq.is_null() {
-                // SAFETY: the caller's promise is the one needed.
+                // SAFETY: the SRQ is null, the one that `asked` names, or the identifier's own.
                 let shared = unsafe { verbs::Srq::share(whole.srq) }.map(|srq| srq.queue.depth());
                 let (channel, cq) =
                     self.completion_queue(shared.unwrap_or(whole.cap.max_recv_wr))?;
@@ -78,7 +78,8 @@ impl Id {
                 public!(self.recv_cq).set(cq);
                 whole.recv_cq = cq;
             }
-            // SAFETY: likewise.
+            // SAFETY: `whole` names only the live objects of `asked`, the identifier's, and new
+            // CQs.
             unsafe { Qp::create(&mut whole, Manager::Cm) }
         };
         let qp = create().inspect_err(|_| self.destroy_qp())?;
@@ -124,7 +125,8 @@ pub(crate) unsafe extern "C" fn rdma_create_qp(
     pd: *mut ibv_pd,
     attributes: *mut ibv_qp_init_attr,
 ) -> c_int {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `id`, `pd` and the queues in `attributes` are null or live, and nothing else uses
+    // `attributes` meanwhile.
     minus_one(|| unsafe {
         verbs::with_extended(pd, in_out(attributes)?, |asked| Id::get(id)?.create_qp(asked))
     })
@@ -134,12 +136,13 @@ pub(crate) unsafe extern "C" fn rdma_create_qp_ex(
     id: *mut rdma_cm_id,
     attributes: *mut ibv_qp_init_attr_ex,
 ) -> c_int {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `id` and the objects in `attributes` are null or live, and nothing else uses
+    // `attributes` meanwhile.
     minus_one(|| unsafe { Id::get(id)?.create_qp(in_out(attributes)?) })
 }
 
 pub(crate) unsafe extern "C" fn rdma_destroy_qp(id: *mut rdma_cm_id) {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `id` is null or an identifier that the program has not destroyed.
     let _ = guard(|| unsafe { Id::get(id) }.map(|id| id.destroy_qp()));
 }
 
@@ -148,7 +151,7 @@ pub(crate) unsafe extern "C" fn rdma_create_srq(
     pd: *mut ibv_pd,
     attributes: *mut ibv_srq_init_attr,
 ) -> c_int {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `id` and `pd` are null or live, and `attributes` is null or writable.
     minus_one(|| unsafe {
         let id = Id::get(id)?;
         let pd = if public!(id.srq).get().is_null() { id.domain(pd) } else { Err(INVALID) }?;
@@ -165,7 +168,8 @@ pub(crate) unsafe extern "C" fn rdma_create_srq_ex(
     id: *mut rdma_cm_id,
     attributes: *mut ibv_srq_init_attr_ex,
 ) -> c_int {
-    // SAFETY: see the module `verbs`. The extended struct begins with the plain one.
+    // SAFETY: `id` and the PD in `attributes` are null or live. That struct is writable, and begins
+    // with the plain one.
     minus_one(|| unsafe {
         let asked = in_out(attributes)?;
         let has = |flag| asked.comp_mask & flag != 0;
@@ -183,7 +187,7 @@ pub(crate) unsafe extern "C" fn rdma_create_srq_ex(
 }
 
 pub(crate) unsafe extern "C" fn rdma_destroy_srq(id: *mut rdma_cm_id) {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `id` is null or live. Its SRQ is taken out of it, and so is destroyed once.
     let _ = guard(|| unsafe {
         let id = Id::get(id)?;
         let srq = public!(id.srq).take();

@@ -90,7 +90,7 @@ pub(crate) unsafe extern "C" fn ibv_reg_buf_mr(
         dmah,
         buf,
     };
-    // SAFETY: the attributes are whole, and the program vouches for what they name.
+    // SAFETY: the attributes are whole, and the memory that they name stays mapped.
     unsafe { ibv_reg_mr_ex(pd, &asked) }
 }
 

@@ -10,7 +10,7 @@ use crate::call::{INVALID, guard};
 
 pub(super) unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, max: c_int, out: *mut ibv_wc) -> c_int {
     let polled = guard(|| {
-        // SAFETY: see the module `verbs`.
+        // SAFETY: `cq` is null or a CQ that the program has not destroyed.
         let cq = unsafe { Cq::get(cq.cast()) }?;
         let max = usize::try_from(max).ok().filter(|max| *max == 0 || !out.is_null());
         let mut next = out;

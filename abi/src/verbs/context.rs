@@ -92,7 +92,7 @@ impl Context {
     /// # Safety
     /// `handle` is null, or that of an open context.
     pub(crate) unsafe fn of(handle: *mut ibv_context) -> Result<Borrowed<Self>> {
-        // SAFETY: the caller's promise is the one needed.
+        // SAFETY: a handle lies at that offset in its open context, and null stays null.
         unsafe { Self::get(container(handle)) }
     }
 }
@@ -103,12 +103,12 @@ fn container(handle: *mut ibv_context) -> *mut verbs_context {
 }
 
 pub(crate) unsafe extern "C" fn ibv_get_device_list(count: *mut c_int) -> *mut *mut ibv_device {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `count` is null or writable.
     pointer(|| Ok(unsafe { list_of_one(DEVICE.as_ptr(), count) }))
 }
 
 pub(crate) unsafe extern "C" fn ibv_free_device_list(list: *mut *mut ibv_device) {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `list` is null or came from `ibv_get_device_list`, and is freed once.
     unsafe { free_list(list) }
 }
 
@@ -133,6 +133,6 @@ pub(crate) unsafe extern "C" fn ibv_open_device(device: *mut ibv_device) -> *mut
 
 /// What was made on the context keeps it alive.
 pub(crate) unsafe extern "C" fn ibv_close_device(context: *mut ibv_context) -> c_int {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `context` is null or open, and the program does not use it again.
     minus_one(|| unsafe { Context::destroy_with(container(context), |_| Ok(true)) })
 }

@@ -56,7 +56,7 @@ pub(crate) unsafe extern "C" fn ibv_create_comp_channel(
     context: *mut ibv_context,
 ) -> *mut ibv_comp_channel {
     pointer(|| {
-        // SAFETY: see the module `verbs`.
+        // SAFETY: `context` is null or open.
         let parent = unsafe { Context::of(context) }?;
         let notices = Arc::new(EventQueue::default());
         let public = ibv_comp_channel { context, fd: notices.descriptor()?.as_raw_fd(), refcnt: 0 };
@@ -70,7 +70,7 @@ pub(crate) unsafe extern "C" fn ibv_create_comp_channel(
 
 pub(crate) unsafe extern "C" fn ibv_destroy_comp_channel(channel: *mut ibv_comp_channel) -> c_int {
     let close = |it: &Arc<CompChannel>| if it.count_queues(0) == 0 { Ok(true) } else { Err(BUSY) };
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `channel` is null or live, and the program does not use it again after success.
     status(|| unsafe { CompChannel::destroy_with(channel, close) })
 }
 
@@ -82,7 +82,7 @@ pub(crate) unsafe extern "C" fn ibv_create_cq(
     vector: c_int,
 ) -> *mut ibv_cq {
     pointer(|| {
-        // SAFETY: see the module `verbs`.
+        // SAFETY: `context` is null or open, and `channel` is null or live.
         let (parent, shared) = unsafe { (Context::of(context)?, CompChannel::share(channel)) };
         if !(0..COMPLETION_VECTORS).contains(&vector) {
             return Err(invalid("no such completion vector"));
@@ -125,7 +125,7 @@ fn capacity(cqe: c_int) -> Result<u32> {
 
 pub(crate) unsafe extern "C" fn ibv_resize_cq(cq: *mut ibv_cq, cqe: c_int) -> c_int {
     status(|| {
-        // SAFETY: see the module `verbs`.
+        // SAFETY: `cq` is null or a CQ that the program has not destroyed.
         let cq = unsafe { Cq::get(cq.cast()) }?;
         let capacity = capacity(cqe)?;
         cq.queue.resize(capacity)?;
@@ -143,13 +143,13 @@ pub(crate) unsafe extern "C" fn ibv_destroy_cq(cq: *mut ibv_cq) -> c_int {
         }
         Ok(cq.source.retire())
     };
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `cq` is null or live, and the program does not use it again after success.
     status(|| unsafe { Cq::destroy_with(cq.cast(), close) })
 }
 
 pub(super) unsafe extern "C" fn req_notify_cq(cq: *mut ibv_cq, solicited_only: c_int) -> c_int {
     let wake = if solicited_only == 0 { Wake::Any } else { Wake::Solicited };
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `cq` is null or a CQ that the program has not destroyed.
     status(|| unsafe { Cq::get(cq.cast()) }.map(|cq| cq.queue.arm(wake)))
 }
 
@@ -179,7 +179,8 @@ pub(crate) unsafe extern "C-unwind" fn ibv_get_cq_event(
 
 pub(crate) unsafe extern "C" fn ibv_ack_cq_events(cq: *mut ibv_cq, events: c_uint) {
     let _ = guard(|| {
-        // SAFETY: see the module `verbs`. The queue may be freed as soon as the count is settled.
+        // SAFETY: a CQ stays in memory until its events are acknowledged, and is not used after
+        // that.
         let source = unsafe { Cq::get(cq.cast()) }?.source.clone();
         source.unacknowledged.acknowledge(events.into());
         Ok(())

@@ -17,7 +17,8 @@ pub(super) unsafe extern "C" fn create_cq_ex(
     context: *mut ibv_context,
     attributes: *mut ibv_cq_init_attr_ex,
 ) -> *mut ibv_cq_ex {
-    // SAFETY: see the module `verbs`. Nobody else knows of the new queue yet.
+    // SAFETY: the context and channel are null or live, and `attributes` is null or readable.
+    // Nobody else knows of the new CQ yet.
     pointer(|| unsafe {
         let asked = input(attributes)?;
         check_kind(asked)?;
@@ -46,7 +47,8 @@ fn install(cq: &mut ibv_cq_ex) {
     macro_rules! readers {
         ($($slot:ident: $type:ty = $field:ident,)*) => {$(
             unsafe extern "C" fn $slot(cq: *mut ibv_cq_ex) -> $type {
-                // SAFETY: see this module.
+                // SAFETY: `cq` is live, and this thread is between `ibv_start_poll` and
+                // `ibv_end_poll`.
                 unsafe { Cq::get(cq).map_or(0, |cq| cq.current.with(|wc| wc.0.$field.into())) }
             }
             cq.$slot = Some($slot);
@@ -74,7 +76,8 @@ fn install(cq: &mut ibv_cq_ex) {
 pub(super) struct Current(ibv_wc);
 
 unsafe extern "C" fn start_poll(cq: *mut ibv_cq_ex, options: *mut ibv_poll_cq_attr) -> c_int {
-    // SAFETY: see the module `verbs`. The section is entered before it is used.
+    // SAFETY: `cq` is null or live, and `options` is null or readable. The section is entered
+    // before it is used.
     status(|| unsafe {
         let cq = Cq::get(cq)?;
         if options.as_ref().is_some_and(|options| options.comp_mask != 0) {
@@ -86,12 +89,12 @@ unsafe extern "C" fn start_poll(cq: *mut ibv_cq_ex, options: *mut ibv_poll_cq_at
 }
 
 unsafe extern "C" fn next_poll(cq: *mut ibv_cq_ex) -> c_int {
-    // SAFETY: see this module.
+    // SAFETY: `cq` is live, and this thread has entered its section in `ibv_start_poll`.
     status(|| unsafe { advance(&*Cq::get(cq)?) })
 }
 
 unsafe extern "C" fn end_poll(cq: *mut ibv_cq_ex) {
-    // SAFETY: see this module.
+    // SAFETY: `cq` is live, and this thread has entered its section in `ibv_start_poll`.
     let _ = unsafe { Cq::get(cq).map(|cq| cq.current.leave()) };
 }
 
@@ -105,7 +108,7 @@ unsafe fn advance(cq: &Cq) -> Result<()> {
         let wc = translate(&completion);
         public!(cq.wr_id).set(wc.wr_id);
         public!(cq.status).set(wc.status);
-        // SAFETY: the caller's promise is the one needed.
+        // SAFETY: the caller has entered the section, and the closure only stores.
         unsafe { cq.current.with(|current| current.0 = wc) };
     });
     if taken == 0 { Err(Errno(libc::ENOENT)) } else { Ok(()) }

@@ -83,14 +83,14 @@ impl Pd {
 }
 
 pub(crate) unsafe extern "C" fn ibv_alloc_pd(context: *mut ibv_context) -> *mut ibv_pd {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `context` is null or open.
     pointer(|| Ok(Pd::create(&*unsafe { Context::of(context) }?).publish()))
 }
 
 pub(crate) unsafe extern "C" fn ibv_dealloc_pd(pd: *mut ibv_pd) -> c_int {
     let close =
         |pd: &Arc<Pd>| Ok(pd.has_only_forgotten_region() || pd.check_childless().map(|()| true)?);
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `pd` is null or live, and the program does not use it again after success.
     status(|| unsafe { Pd::destroy_with(pd, close) })
 }
 
@@ -100,7 +100,7 @@ pub(crate) unsafe extern "C" fn ibv_reg_mr(
     len: usize,
     flags: c_uint,
 ) -> *mut ibv_mr {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `pd` is null or live, and the program keeps the range mapped while it is registered.
     unsafe { ibv_reg_mr_iova2(pd, start, len, start.addr() as u64, flags) }
 }
 
@@ -114,7 +114,7 @@ pub(crate) unsafe extern "C" fn ibv_reg_mr_iova2(
     flags: c_uint,
 ) -> *mut ibv_mr {
     pointer(|| {
-        // SAFETY: see the module `verbs`.
+        // SAFETY: `pd` is null or a PD that the program has not freed.
         let parent = unsafe { Pd::get(pd) }?;
         if flags & IBV_ACCESS_ON_DEMAND != 0 {
             return Err(unsupported("on-demand paging"));
@@ -169,13 +169,13 @@ pub(crate) unsafe extern "C" fn ibv_dereg_mr(mr: *mut ibv_mr) -> c_int {
         mr.1.regions.fetch_sub(1, Ordering::Relaxed);
         Ok(true)
     };
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `mr` is null or registered, and the program does not use it again after success.
     status(|| unsafe { Mr::destroy_with(mr, close) })
 }
 
 pub(super) unsafe extern "C" fn alloc_mw(pd: *mut ibv_pd, type_: u32) -> *mut ibv_mw {
     pointer(|| {
-        // SAFETY: see the module `verbs`.
+        // SAFETY: `pd` is null or a PD that the program has not freed.
         let parent = unsafe { Pd::get(pd) }?;
         let window = match type_ {
             IBV_MW_TYPE_2 => Window::new(&parent.domain)?,
@@ -189,6 +189,6 @@ pub(super) unsafe extern "C" fn alloc_mw(pd: *mut ibv_pd, type_: u32) -> *mut ib
 }
 
 pub(super) unsafe extern "C" fn dealloc_mw(mw: *mut ibv_mw) -> c_int {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `mw` is null or live, and the program does not use it again after success.
     status(|| unsafe { Mw::destroy(mw) })
 }

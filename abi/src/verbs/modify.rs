@@ -121,7 +121,7 @@ pub(crate) unsafe extern "C" fn ibv_modify_qp(
     attributes: *mut ibv_qp_attr,
     mask: u32,
 ) -> c_int {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `qp` is null or live, and `attributes` is null or readable.
     status(|| unsafe { Qp::get(qp.cast())?.modify(input(attributes)?, mask) })
 }
 
@@ -131,7 +131,7 @@ pub(crate) unsafe extern "C" fn ibv_query_qp(
     _mask: u32,
     initial: *mut ibv_qp_init_attr,
 ) -> c_int {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `qp` is null or live, and both outputs are null or writable.
     status(|| unsafe {
         let qp = Qp::get(qp.cast())?;
         let (set, qp_state) = (qp.attributes.lock(), qp.state());

@@ -25,14 +25,14 @@ unsafe fn post_each<W, P>(
     post: impl Fn(&mut P, &W) -> Result<()>,
 ) -> Result<()> {
     let outcome = target.and_then(|mut target| {
-        // SAFETY: the caller's promise is the one needed.
+        // SAFETY: each link of the list is null or a readable request.
         while let Some(current) = unsafe { request.as_ref() } {
             post(&mut target, current)?;
             request = next(current);
         }
         Ok(())
     });
-    // SAFETY: likewise.
+    // SAFETY: `bad` is null or has room for a pointer.
     outcome.inspect_err(|_| _ = unsafe { output(bad, request) })
 }
 
@@ -49,7 +49,8 @@ pub(super) unsafe extern "C" fn post_send(
     first: *mut ibv_send_wr,
     bad: *mut *mut ibv_send_wr,
 ) -> c_int {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `qp` is null or live, each request and what its opcode names is valid, and `bad` is
+    // null or writable.
     status(|| unsafe {
         let qp = Qp::get(qp.cast())?;
         let post = |posting: &mut Posting<'_, WrId>, wr: &_| {
@@ -64,7 +65,8 @@ pub(super) unsafe extern "C" fn post_recv(
     first: *mut ibv_recv_wr,
     bad: *mut *mut ibv_recv_wr,
 ) -> c_int {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `qp` is null or live, each request has its `num_sge` entries, and `bad` is null or
+    // writable.
     status(|| unsafe {
         let qp = Qp::get(qp.cast())?;
         let post = |posting: &mut Posting<'_, WrId>, wr: &ibv_recv_wr| {
@@ -79,7 +81,8 @@ pub(super) unsafe extern "C" fn post_srq_recv(
     first: *mut ibv_recv_wr,
     bad: *mut *mut ibv_recv_wr,
 ) -> c_int {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `srq` is null or live, each request has its `num_sge` entries, and `bad` is null or
+    // writable.
     status(|| unsafe {
         post_each(
             first,
@@ -106,7 +109,8 @@ pub(super) unsafe fn translate(
         let (signaled, fence) = (signals_all || has(IBV_SEND_SIGNALED), has(IBV_SEND_FENCE));
         post(WorkRequest { action, signaled, fence, wr_id: wr.wr_id })
     };
-    // SAFETY: the caller's promise is the one needed.
+    // SAFETY: each union is read only for its opcode. The request's window, gather list and inline
+    // bytes are valid.
     unsafe {
         match wr.opcode {
             IBV_WR_LOCAL_INV => return post(Action::Invalidate(Stag(wr.imm_data))),
@@ -171,7 +175,7 @@ unsafe fn binding<'a>(window: &'a Mw, wr: &ibv_send_wr) -> Result<Binding<'a>> {
     Ok(Binding {
         window: &window.0,
         key: Stag(wr.bind_mw.rkey),
-        // SAFETY: the caller's promise is the one needed.
+        // SAFETY: a bind names a region that is registered, or null.
         region: Stag(unsafe { input(mr) }?.lkey),
         address: addr,
         len: length as usize,

@@ -59,7 +59,8 @@ impl Qp {
     ) -> Result<Arc<Self>> {
         check_kind(asked)?;
         let calls = qp_ex::calls(asked)?;
-        // SAFETY: the caller's promise is the one needed.
+        // SAFETY: the PD, CQs and SRQ of `asked` are null or live, and references are taken at
+        // once.
         let (pd, sends, receives, srq) = unsafe {
             let cq = |cq: *mut ibv_cq| Cq::share(cq.cast()).ok_or(INVALID);
             let pd = Pd::share(asked.pd).ok_or(INVALID)?;
@@ -191,7 +192,8 @@ pub(crate) unsafe extern "C" fn ibv_create_qp(
     pd: *mut ibv_pd,
     attributes: *mut ibv_qp_init_attr,
 ) -> *mut ibv_qp {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `pd` and the queues in `attributes` are null or live, and nothing else uses
+    // `attributes` meanwhile.
     pointer(|| unsafe {
         Ok(with_extended(pd, in_out(attributes)?, |asked| Qp::create(asked, Manager::Program))?
             .publish()
@@ -203,7 +205,8 @@ pub(super) unsafe extern "C" fn create_qp_ex(
     _: *mut ibv_context,
     attributes: *mut ibv_qp_init_attr_ex,
 ) -> *mut ibv_qp {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: the objects in `attributes` are null or live, and nothing else uses `attributes`
+    // meanwhile.
     pointer(|| Ok(unsafe { Qp::create(in_out(attributes)?, Manager::Program) }?.publish().cast()))
 }
 
@@ -220,6 +223,6 @@ pub(crate) unsafe extern "C" fn ibv_destroy_qp(qp: *mut ibv_qp) -> c_int {
         drop(parents);
         Ok(qp.reporter.source.retire())
     };
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `qp` is null or live, and the program does not use it again.
     status(|| unsafe { Qp::destroy_with(qp.cast(), close) })
 }

@@ -60,7 +60,7 @@ pub(super) fn calls(asked: &ibv_qp_init_attr_ex) -> Result<ibv_qp_ex> {
 
 pub(crate) unsafe extern "C" fn ibv_qp_to_qp_ex(qp: *mut ibv_qp) -> *mut ibv_qp_ex {
     pointer(|| {
-        // SAFETY: see the module `verbs`.
+        // SAFETY: `qp` is null or a QP that the program has not destroyed.
         let qp = unsafe { Qp::get(qp.cast()) }?;
         match public!(qp.wr_start).get() {
             Some(_) => Ok(qp.as_ptr()),
@@ -132,12 +132,13 @@ impl Batch {
 }
 
 unsafe extern "C" fn start(qp: *mut ibv_qp_ex) {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `qp` is null or a QP that the program has not destroyed.
     let _ = unsafe { Qp::get(qp) }.map(|qp| qp.batch.enter());
 }
 
 unsafe extern "C" fn complete(qp: *mut ibv_qp_ex) -> c_int {
-    // SAFETY: see this module.
+    // SAFETY: `qp` is live, this thread has called `ibv_wr_start`, and the batch's windows and
+    // regions are still live.
     unsafe {
         let outcome = status(|| Qp::get(qp).and_then(|qp| qp.batch.with(|batch| batch.post(&qp))));
         abort(qp);
@@ -146,7 +147,7 @@ unsafe extern "C" fn complete(qp: *mut ibv_qp_ex) -> c_int {
 }
 
 unsafe extern "C" fn abort(qp: *mut ibv_qp_ex) {
-    // SAFETY: see this module.
+    // SAFETY: `qp` is live, and this thread has entered its section in `ibv_wr_start`.
     unsafe {
         let Ok(qp) = Qp::get(qp) else { return };
         qp.batch.with(Batch::clear);
@@ -160,7 +161,8 @@ unsafe extern "C" fn abort(qp: *mut ibv_qp_ex) {
 /// See this module.
 #[inline]
 unsafe fn edit(qp: *mut ibv_qp_ex, change: impl FnOnce(&mut Batch) -> Result<()>) {
-    // SAFETY: the caller's promise is the one needed.
+    // SAFETY: `qp` is live, this thread has entered its section, and `change` does not enter it
+    // again.
     unsafe {
         let Ok(qp) = Qp::get(qp) else { return };
         qp.batch.with(|batch| batch.error = batch.error.or_else(|| guard(|| change(batch)).err()));
@@ -171,7 +173,8 @@ unsafe fn edit(qp: *mut ibv_qp_ex, change: impl FnOnce(&mut Batch) -> Result<()>
 macro_rules! builders {
     ($($name:ident($($argument:ident: $type:ty),*) => $wr:expr;)*) => {$(
         unsafe extern "C" fn $name(qp: *mut ibv_qp_ex $(, $argument: $type)*) {
-            // SAFETY: see this module.
+            // SAFETY: `qp` is live, this thread has called `ibv_wr_start`, and any pointer argument
+            // is readable.
             unsafe { edit(qp, |batch| begin(batch, &*Qp::get(qp)?, $wr)) }
         }
     )*};
@@ -224,12 +227,12 @@ fn atomic(opcode: u32, rkey: u32, remote_addr: u64, [compare_add, swap]: [u64; 2
 }
 
 unsafe extern "C" fn set_sge(qp: *mut ibv_qp_ex, lkey: u32, addr: u64, length: u32) {
-    // SAFETY: see this module.
+    // SAFETY: this thread has called `ibv_wr_start` on `qp`, and the one entry outlives the call.
     unsafe { set_sge_list(qp, 1, &ibv_sge { addr, length, lkey }) }
 }
 
 unsafe extern "C" fn set_sge_list(qp: *mut ibv_qp_ex, count: usize, list: *const ibv_sge) {
-    // SAFETY: see this module.
+    // SAFETY: this thread has called `ibv_wr_start` on `qp`, and the list has `count` entries.
     unsafe {
         edit(qp, |batch| {
             if count > limits::SGES as usize {
@@ -243,7 +246,7 @@ unsafe extern "C" fn set_sge_list(qp: *mut ibv_qp_ex, count: usize, list: *const
 }
 
 unsafe extern "C" fn set_inline_data(qp: *mut ibv_qp_ex, addr: *mut c_void, length: usize) {
-    // SAFETY: see this module.
+    // SAFETY: this thread has called `ibv_wr_start` on `qp`, and `addr` holds `length` bytes.
     unsafe { set_inline_data_list(qp, 1, ptr::from_ref(&ibv_data_buf { addr, length })) }
 }
 
@@ -253,7 +256,8 @@ unsafe extern "C" fn set_inline_data_list(
     count: usize,
     list: *const ibv_data_buf,
 ) {
-    // SAFETY: see this module.
+    // SAFETY: this thread has called `ibv_wr_start` on `qp`, and each of the `count` buffers is
+    // readable.
     unsafe {
         edit(qp, |batch| {
             let start = batch.inline.len();

@@ -117,7 +117,7 @@ pub(crate) unsafe extern "C" fn ibv_query_device(
 ) -> c_int {
     status(|| {
         check_entry(context, PORT, 0)?;
-        // SAFETY: see the module `verbs`.
+        // SAFETY: `attributes` is null or has room for the struct.
         unsafe { output(attributes, device_attributes()) }
     })
 }
@@ -133,7 +133,7 @@ pub(super) unsafe extern "C" fn query_device_ex(
         let device_cap_flags_ex = orig_attr.device_cap_flags.into();
         let mut extended = ibv_device_attr_ex { orig_attr, ..Default::default() };
         (extended.device_cap_flags_ex, extended.phys_port_cnt_ex) = (device_cap_flags_ex, 1);
-        // SAFETY: see the module `verbs`.
+        // SAFETY: `attributes` is null or has room for `size` bytes.
         unsafe { output_sized(attributes, size, &extended) }
     })
 }
@@ -164,7 +164,7 @@ pub(super) unsafe extern "C" fn query_port(
     };
     status(|| {
         check_entry(context, port, 0)?;
-        // SAFETY: see the module `verbs`.
+        // SAFETY: `attributes` is null or has room for `size` bytes.
         unsafe { output_sized(attributes, size, &found) }
     })
 }
@@ -175,7 +175,7 @@ pub(crate) unsafe extern "C" fn ibv_query_port(
     port: u8,
     attributes: *mut ibv_port_attr,
 ) -> c_int {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: even the oldest form of the struct has the fields before that one.
     unsafe { query_port(context, port, attributes, offset_of!(ibv_port_attr, port_cap_flags2)) }
 }
 
@@ -187,7 +187,7 @@ pub(crate) unsafe extern "C" fn ibv_query_gid(
 ) -> c_int {
     minus_one(|| {
         check_entry(context, port, index)?;
-        // SAFETY: see the module `verbs`.
+        // SAFETY: `gid` is null or has room for a GID.
         unsafe { output(gid, gid_of(host_address()?.0)) }
     })
 }
@@ -201,7 +201,7 @@ pub(crate) unsafe extern "C" fn ibv_query_gid_type(
 ) -> c_int {
     minus_one(|| {
         check_entry(context, port, index as c_int)?;
-        // SAFETY: see the module `verbs`.
+        // SAFETY: `kind` is null or writable.
         unsafe { output(kind, 0) }
     })
 }
@@ -219,7 +219,7 @@ pub(crate) unsafe extern "C" fn _ibv_query_gid_ex(
         let (address, ndev_ifindex) = if flags == 0 { host_address() } else { Err(INVALID) }?;
         let (gid, gid_type) = (gid_of(address), IBV_GID_TYPE_IB);
         let found = ibv_gid_entry { gid, gid_index: 0, port_num: port, gid_type, ndev_ifindex };
-        // SAFETY: see the module `verbs`.
+        // SAFETY: `entry` is null or has room for `size` bytes.
         unsafe { output_sized(entry, size, &found) }
     })
 }
@@ -232,7 +232,7 @@ pub(crate) unsafe extern "C" fn _ibv_query_gid_table(
     size: usize,
 ) -> isize {
     let first = if room == 0 { std::ptr::null_mut() } else { entries };
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `first` is null or has room for at least one entry of `size` bytes.
     match unsafe { _ibv_query_gid_ex(context, PORT.into(), 0, first, flags, size) } {
         0 => 1,
         errno => -(errno as isize),
@@ -245,7 +245,7 @@ pub(crate) unsafe extern "C" fn ibv_query_pkey(
     index: c_int,
     pkey: *mut u16,
 ) -> c_int {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `pkey` is null or writable.
     minus_one(|| check_entry(context, port, index).and_then(|()| unsafe { output(pkey, PKEY) }))
 }
 

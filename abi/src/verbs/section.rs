@@ -28,7 +28,7 @@ impl<T> Section<T> {
     /// This thread has entered, and `work` does not come back here.
     #[inline]
     pub(super) unsafe fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
-        // SAFETY: the caller's promise makes the reference the only one.
+        // SAFETY: this thread holds the mutex and does not re-enter, so this is the only reference.
         work(unsafe { &mut *self.data.get() })
     }
 
@@ -36,7 +36,7 @@ impl<T> Section<T> {
     /// This thread has entered.
     #[inline]
     pub(super) unsafe fn leave(&self) {
-        // SAFETY: the caller's promise is the one needed.
+        // SAFETY: this thread holds the mutex.
         unsafe { libc::pthread_mutex_unlock(self.mutex.get()) };
     }
 }

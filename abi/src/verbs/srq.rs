@@ -25,7 +25,7 @@ pub(crate) unsafe extern "C" fn ibv_create_srq(
     attributes: *mut ibv_srq_init_attr,
 ) -> *mut ibv_srq {
     pointer(|| {
-        // SAFETY: see the module `verbs`.
+        // SAFETY: `pd` is null or live, and nothing else uses `attributes` meanwhile.
         let (parent, asked) = unsafe { (Pd::get(pd)?, in_out(attributes)?) };
         let (max_wr, max_sge) = (granted_depth(asked.attr.max_wr), asked.attr.max_sge.max(1));
         let (source, semantics) =
@@ -49,7 +49,7 @@ pub(crate) unsafe extern "C" fn ibv_modify_srq(
     mask: u32,
 ) -> c_int {
     status(|| {
-        // SAFETY: see the module `verbs`.
+        // SAFETY: `srq` is null or live, and `attributes` is null or readable.
         let (srq, asked) = unsafe { (Srq::get(srq)?, input(attributes)?) };
         let depth = if mask & IBV_SRQ_MAX_WR == 0 { srq.queue.depth() } else { asked.max_wr };
         let limit = (mask & IBV_SRQ_LIMIT != 0).then_some(asked.srq_limit);
@@ -62,7 +62,7 @@ pub(crate) unsafe extern "C" fn ibv_modify_srq(
 }
 
 pub(crate) unsafe extern "C" fn ibv_query_srq(srq: *mut ibv_srq, out: *mut ibv_srq_attr) -> c_int {
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `srq` is null or live, and `out` is null or writable.
     status(|| unsafe {
         let srq = Srq::get(srq)?;
         let (max_wr, srq_limit) = (srq.queue.depth(), srq.queue.limit());
@@ -72,6 +72,6 @@ pub(crate) unsafe extern "C" fn ibv_query_srq(srq: *mut ibv_srq, out: *mut ibv_s
 
 pub(crate) unsafe extern "C" fn ibv_destroy_srq(srq: *mut ibv_srq) -> c_int {
     let close = |srq: &Arc<Srq>| srq.check_childless().map(|()| srq.source.retire());
-    // SAFETY: see the module `verbs`.
+    // SAFETY: `srq` is null or live, and the program does not use it again after success.
     status(|| unsafe { Srq::destroy_with(srq, close) })
 }

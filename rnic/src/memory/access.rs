@@ -39,7 +39,7 @@ impl Scope {
     }
 
     /// What `key` names if it is valid, and the rights that it gives here. It gives none, not even
-    /// to send from, if it is another PD's or another stream's.
+    /// to send from, if it is another PD's or another stream's (RFC 5042 §6.1.1).
     #[inline]
     fn rights(&mut self, key: Key) -> Option<(&Arc<Mapping>, Option<Access>)> {
         let (Key::Local(stag) | Key::Remote(stag)) = key;

@@ -39,7 +39,7 @@ impl Region {
             return Err(Error::Invalid("remote writes and atomics need local write access too"));
         }
         let key = pd.keys().reserve()?;
-        // SAFETY: the caller vouches for the bytes until the drop, which revokes the mapping.
+        // SAFETY: the bytes stay valid until the drop, which revokes the mapping and waits.
         let mapping = Arc::new(unsafe { Mapping::region(key, pd.id(), start, len, base, access) });
         pd.keys().publish(mapping.clone());
         Ok(Self { mapping, pd: pd.clone() })

@@ -16,7 +16,7 @@ const LINE: usize = 64;
 /// `shared` must be valid for writing `bytes.len()` bytes, to which no reference exists.
 #[inline]
 pub unsafe fn copy_in(shared: *mut u8, bytes: &[u8]) {
-    // SAFETY: the caller vouches for `shared`, which cannot overlap the live reference.
+    // SAFETY: `shared` is writable for this length, and cannot overlap the live reference.
     unsafe { copy::<true>(bytes.as_ptr(), shared, bytes.len()) }
 }
 
@@ -26,7 +26,7 @@ pub unsafe fn copy_in(shared: *mut u8, bytes: &[u8]) {
 /// `shared` must be valid for reading `len` bytes, and `target` for writing them, without overlap.
 #[inline]
 pub unsafe fn copy_out(shared: *const u8, target: *mut u8, len: usize) {
-    // SAFETY: the caller vouches for both ranges.
+    // SAFETY: one range is readable and the other writable, and they do not overlap.
     unsafe { copy::<false>(shared, target, len) }
 }
 

@@ -31,7 +31,7 @@ pub(super) struct Block {
 // SAFETY: the bytes are reached only through a `Slot`, which is exclusive, or through `Open`,
 // whose accesses are atomic. The owner is `Send`, and is touched only to be dropped.
 unsafe impl Send for Block {}
-// SAFETY: likewise.
+// SAFETY: a shared block gives out only slots, which do not overlap, and atomic accesses.
 unsafe impl Sync for Block {}
 
 struct Allocation(NonNull<u8>, Layout);
@@ -159,7 +159,8 @@ impl Slot {
 
     #[inline]
     pub(super) fn bytes_mut(&mut self) -> &mut [u8] {
-        // SAFETY: likewise, and no other slot overlaps it.
+        // SAFETY: the slot lies within its block, no other overlaps it, and it is borrowed
+        // exclusively.
         unsafe {
             slice::from_raw_parts_mut(self.block().start.add(self.offset).as_ptr(), self.len())
         }
@@ -245,7 +246,8 @@ impl ProtectionDomain {
         owner: impl Send + 'static,
     ) -> Result<Region> {
         let rights = access.for_device(self)?;
-        // SAFETY: the caller's promise is the one needed.
+        // SAFETY: the bytes live as long as `owner`, and an `Open` block makes only atomic
+        // accesses.
         let block = unsafe { Block::new(self, start, len, rights, None, Box::new(owner)) }?;
         Ok(Region::from_open(Open(block)))
     }

@@ -19,7 +19,7 @@ struct Handle<T>(NonNull<T>);
 
 // SAFETY: rdma-core's calls are thread-safe.
 unsafe impl<T> Send for Handle<T> {}
-// SAFETY: likewise.
+// SAFETY: a shared handle only hands its pointer to rdma-core, whose calls are thread-safe.
 unsafe impl<T> Sync for Handle<T> {}
 
 impl<T> Handle<T> {

@@ -203,7 +203,7 @@ impl Session {
             }
         }
         if self.rng.u32(..256) == 0 {
-            // Neither polling nor armed: the background thread must take over by itself.
+            // Neither polling nor armed: the worker must take over by itself.
             thread::sleep(Duration::from_millis(2));
         }
         let started = Instant::now();

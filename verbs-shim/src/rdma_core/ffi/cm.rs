@@ -240,7 +240,7 @@ impl CmId {
     pub(crate) unsafe fn post_send(&self, request: SendRequest<'_>) -> io::Result<()> {
         let ((qp, operations), mut request) = (self.qp()?, request.to_c()?);
         let post = operations.post_send.ok_or(io::ErrorKind::Unsupported)?;
-        // SAFETY: the list outlives the call, and the caller vouches for the memory that it names.
+        // SAFETY: the list outlives the call, and its memory stays valid until the completion.
         check(unsafe { post(qp, &raw mut request, &mut ptr::null_mut()) })
     }
 
@@ -251,7 +251,7 @@ impl CmId {
         let mut request = ibv_recv_wr { wr_id, sg_list, num_sge, next: ptr::null_mut() };
         let (qp, operations) = self.qp()?;
         let post = operations.post_recv.ok_or(io::ErrorKind::Unsupported)?;
-        // SAFETY: the list outlives the call, and the caller vouches for the memory that it names.
+        // SAFETY: the list outlives the call, and its memory stays valid until the completion.
         check(unsafe { post(qp, &raw mut request, &mut ptr::null_mut()) })
     }
 }

@@ -158,7 +158,8 @@ impl Pd {
             _ => (start, len, access.difference(Access::VOLATILE).bits()),
         };
         let register = self.context.library.ibv_reg_mr;
-        // SAFETY: the caller's promise is the one needed.
+        // SAFETY: the PD is live, and the bytes stay valid until `owner` is dropped, after the
+        // region.
         let handle =
             Handle::new(unsafe { register(self.handle.as_ptr(), start.cast(), len, rights) })
                 .map_err(|error| explain(&format!("register {len} bytes"), error))?;
