@@ -24,7 +24,9 @@ pub struct Linger {
 }
 
 /// An initiator that gave up between Request and Reply. It still sends the ready-to-receive
-/// message that it offered. QUIRK(siw-awaits-rtr): siw crashes if a connection ends while it awaits one.
+/// message that it offered.
+///
+/// QUIRK(siw-awaits-rtr): siw crashes if a connection ends while it awaits one.
 #[derive(Debug)]
 struct Abandoned {
     initiator: Initiator,

@@ -111,7 +111,7 @@ impl ConnectRequest {
 
 /// RFC 6581 §9.1, §9.2.
 fn settle(offer: Enhanced, config: &Config, agreement: &mut Agreement) -> Enhanced {
-    // Exactly one kind is named: Chelsio's initiator terminates on a Reply that names two.
+    // QUIRK(chelsio-one-rtr): Chelsio's initiator terminates on a Reply that names two kinds.
     agreement.rtr = offer.peer_to_peer.and_then(|offered| {
         let supported = if config.rtr == RtrSet::NONE { RtrSet::ALL } else { config.rtr };
         offered.intersection(supported).iter().chain(supported.iter()).next()

@@ -34,8 +34,8 @@ def transact(hosts: Pair, *steps: str) -> None:
     test = [*dapltest(pair.client, "T"), *to_server, "-V", "-i", str(ITERATIONS), *steps]
     with pair.serve(dapltest(pair.server, "S")) as server, pair.connect(test) as client:
         finish_cleanly(client)
-        with pair.connect([*dapltest(pair.client, "Q"), *to_server]) as farewell:
-            finish_cleanly(farewell)
+        with pair.connect([*dapltest(pair.client, "Q"), *to_server]) as quitting:
+            finish_cleanly(quitting)
         finish_cleanly(server)
         trouble = client.lines(TROUBLE) + server.lines(TROUBLE)
         expect(not trouble, f"dapltest reports {trouble[:3]}")

@@ -10,7 +10,7 @@ use crate::{Cause, ReadRequest, wire::Fields};
 const LENGTH_VALID: u8 = 0x80;
 const HAS_DDP_HEADER: u8 = 0x40;
 const HAS_READ_HEADER: u8 = 0x20;
-/// The same three flags where Linux's siw puts them on little-endian hosts.
+/// QUIRK(siw-terminate): the same three flags where Linux's siw puts them on little-endian hosts.
 const SIW_FLAGS: u8 = 0x07;
 
 const MAX_LEN: usize = 4 + 2 + Untagged::LEN + ReadRequest::LEN;

@@ -155,7 +155,7 @@ impl Worker {
             match self.serve(Sleep::Yes) {
                 Ok(Next::Soon) if may_spin => spin.missed(),
                 Ok(_) => continue,
-                Err(error) => return tracing::error!("the background thread cannot wait: {error}"),
+                Err(error) => return tracing::error!("the worker thread cannot wait: {error}"),
             }
             while spin.pays() && self.spin_for_request(&mut spin) {}
         }
@@ -231,7 +231,7 @@ impl Worker {
         if let Some(handler) = handler
             && panic::catch_unwind(AssertUnwindSafe(|| call(&*handler))).is_err()
         {
-            tracing::error!("the background thread panicked while serving a connection");
+            tracing::error!("the worker thread panicked while serving a connection");
         }
     }
 
