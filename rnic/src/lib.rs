@@ -8,7 +8,8 @@
 //! [`WorkCompletion`]. That of a request which finishes unsignaled is dropped.
 //!
 //! Observers are called on whichever thread made the progress, once it has released the QP's lock.
-//! That may be the thread that serves all connections, so they must not block.
+//! That may be the thread that serves all connections, so they must not block, nor wait for
+//! anything of the same QP.
 
 // From the bottom up: each module imports only from those before it. `tests/layers.rs` checks that.
 

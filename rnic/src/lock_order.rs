@@ -57,7 +57,7 @@ ranks! {
     Cq,
     /// The connections that a CQ's pollers drive.
     Poller,
-    /// Those of them from which the worker stands aside.
+    /// A CQ's parked connections.
     Handover,
     /// A memory window.
     Window,

@@ -163,7 +163,7 @@ pub fn from_env() -> Result<Config, InvalidSetting> {
 pub fn for_verbs_from_env() -> Result<(Config, Semantics), InvalidSetting> {
     let is_unset = |name| env::var_os(name).is_none_or(|value| value.is_empty());
     let semantics = Semantics {
-        outlasts_linger: is_unset("IWARP_LINGER"),
+        extends_linger: is_unset("IWARP_LINGER"),
         obeys_rnr_retry: is_unset("IWARP_RECEIVE_TIMEOUT"),
         ..Semantics::VERBS
     };

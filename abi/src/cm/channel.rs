@@ -76,10 +76,10 @@ impl Notice {
             None => (owner.clone(), ptr::null_mut()),
             Some(incoming) => {
                 let channel = (!inner.is_synchronous).then(|| inner.channel.clone());
-                let child = Id::create(channel, public!(owner.context).get())?;
+                let child =
+                    Id::create(channel, public!(owner.context).get(), Stage::Requested(incoming))?;
                 public!(child.ps).set(public!(owner.ps).get());
                 child.bind_to_device()?;
-                child.inner().stage = Stage::Requested(incoming);
                 child.clone().publish();
                 (child, owner.as_ptr())
             }

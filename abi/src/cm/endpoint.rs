@@ -5,7 +5,7 @@ use std::{ffi::c_int, ptr, sync::Arc};
 use iwarp_sys::*;
 
 use super::{
-    Id, check_port_space, rdma_destroy_id, rdma_destroy_qp, rdma_destroy_srq, release_event,
+    Id, Stage, check_port_space, rdma_destroy_id, rdma_destroy_qp, rdma_destroy_srq, release_event,
     sockaddr::from_c,
 };
 use crate::{
@@ -46,7 +46,7 @@ pub(crate) unsafe extern "C" fn rdma_create_ep(
         let (source, peer) = (from_c(addresses.ai_src_addr)?, from_c(addresses.ai_dst_addr)?);
         let qp_type = addresses.ai_qp_type as u32;
         let template = attributes.as_ref().map(|it| Template(ibv_qp_init_attr { qp_type, ..*it }));
-        let id = Id::create(None, ptr::null_mut())?;
+        let id = Id::create(None, ptr::null_mut(), Stage::Idle)?;
         public!(id.ps).set(addresses.ai_port_space as u32);
         let handle = id.clone().publish();
         let prepare = || {

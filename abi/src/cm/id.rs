@@ -89,7 +89,11 @@ pub(super) fn default_pd() -> Result<Arc<Pd>> {
 
 impl Id {
     /// Without a channel, it is synchronous.
-    pub(super) fn create(channel: Option<Arc<Channel>>, context: *mut c_void) -> Result<Arc<Self>> {
+    pub(super) fn create(
+        channel: Option<Arc<Channel>>,
+        context: *mut c_void,
+        stage: Stage,
+    ) -> Result<Arc<Self>> {
         let is_synchronous = channel.is_none();
         let channel = channel.map_or_else(Channel::create, Ok)?;
         let public = rdma_cm_id {
@@ -99,12 +103,11 @@ impl Id {
             qp_type: IBV_QPT_RC,
             ..Default::default()
         };
-        let (stage, port_options) = (Stage::Idle, PortOptions::default());
         let inner = Mutex::new(Inner {
             channel,
             is_synchronous,
             stage,
-            port_options,
+            port_options: PortOptions::default(),
             ack_timeout: None,
             template: None,
             resolved: None,
@@ -176,7 +179,7 @@ pub(crate) unsafe extern "C" fn rdma_create_id(
     // SAFETY: `channel` is null or live, and `id` is null or has room for a pointer.
     minus_one(|| unsafe {
         check_port_space(port_space)?;
-        let created = Id::create(Channel::share(channel), context)?;
+        let created = Id::create(Channel::share(channel), context, Stage::Idle)?;
         public!(created.ps).set(port_space);
         output(id, created.as_ptr()).map(|()| _ = created.publish())
     })

@@ -53,7 +53,7 @@ struct State {
     config: Arc<Config>,
     /// The oldest first.
     handshakes: BTreeMap<Token, (Handshake, Watch)>,
-    /// Those of this turn, which the observer gets once the lock is released.
+    /// The requests read in this turn, which the observer gets once the lock is released.
     requests: Vec<Incoming>,
     observer: Observer,
 }

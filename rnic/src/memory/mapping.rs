@@ -9,6 +9,7 @@ use std::{
         atomic::{AtomicU32, AtomicU64, Ordering},
     },
     thread,
+    time::Duration,
 };
 
 use arrayvec::ArrayVec;
@@ -156,7 +157,8 @@ impl Mapping {
     pub(super) fn revoke_and_wait(&self) {
         self.revoke();
         while self.state.load(Ordering::Acquire) != REVOKED {
-            thread::yield_now();
+            // A yield would not give the core to a worker of lower priority.
+            thread::sleep(Duration::from_micros(20));
         }
     }
 

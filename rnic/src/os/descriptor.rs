@@ -1,4 +1,4 @@
-//! Descriptors of ours in a process that is not.
+//! The library's descriptors, which live in the program's process.
 //!
 //! A child must not hold its parent's connections open. So in the child each of our descriptors is
 //! replaced by an inert one of the same number, and is from then on the program's to close.

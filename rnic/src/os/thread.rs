@@ -1,7 +1,7 @@
 //! Starting a thread that the application does not notice.
 
 pub(crate) use std::thread::yield_now;
-use std::{io, mem::MaybeUninit, ptr, thread};
+use std::{io, mem::MaybeUninit, ptr, thread, time::Duration};
 
 /// The shortest time slice that Linux grants, in nanoseconds.
 const SHORT_SLICE: u64 = 100_000;
@@ -47,6 +47,11 @@ fn shorten_slice() {
             }
         }
     }
+}
+
+/// Gives the core to a thread that is waited for. A yield would not, if that has a lower priority.
+pub(crate) fn pause() {
+    thread::sleep(Duration::from_micros(20));
 }
 
 /// Whether the calling thread shares its core fairly, unlike one with a real-time policy.

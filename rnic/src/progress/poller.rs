@@ -25,9 +25,6 @@ use crate::{
     sync::Mutex,
 };
 
-/// In place of a time, while a poll is in progress.
-const POLLING: u64 = u64::MAX;
-
 /// A connection, as its CQs see it. Each call is made with no lock held.
 pub(crate) trait Member: Send + Sync {
     /// Sends and receives, unless another thread is at it. Returns whether there was input.
@@ -51,9 +48,9 @@ pub(crate) struct Poller {
     workers: Arc<Workers>,
     /// Consecutive polls that have found nothing.
     empty_polls: AtomicU32,
-    /// What the next three count from, in nanoseconds.
+    /// The origin of the times below, which are in nanoseconds.
     epoch: Instant,
-    /// When the last poll ended, or [`POLLING`].
+    /// When the last poll ended. During a poll: the time by which it should have.
     last_poll: AtomicU64,
     /// When the current run of [`EMPTY_POLLS`] began.
     run_began: AtomicU64,
@@ -75,7 +72,7 @@ struct State {
     /// The only member, or the only one that was ready when the poll set was last asked.
     hot: Option<Weak<dyn Member>>,
     direct_reads_left: u32,
-    /// The worker's next check, and the time from the one before.
+    /// The worker's next check, and the time since its previous one.
     check: Option<Watch>,
     interval: Duration,
     backoff: Duration,
@@ -181,15 +178,20 @@ impl Poller {
     /// Returns whether both the caller and the worker have been away.
     #[inline]
     fn begin_poll(&self) -> bool {
-        let gap = self.handover.stands_aside().then(|| self.long_gap(clock::now())).flatten();
-        self.last_poll.store(POLLING, Ordering::Relaxed);
+        if !self.handover.stands_aside() {
+            return false;
+        }
+        let now = self.since_epoch(clock::now());
+        let gap = self.long_gap(now);
+        // A poll that takes longer is stuck, in a waker or a drop for example.
+        self.last_poll.store(now + policy::LONGEST_CHECK.as_nanos() as u64, Ordering::Relaxed);
         gap.map(|gap| self.time_away.fetch_add(gap, Ordering::Relaxed)).is_some()
     }
 
     /// The time since the last poll ended, if that is too long for dense polling.
     #[inline]
-    fn long_gap(&self, now: Instant) -> Option<u64> {
-        let gap = self.since_epoch(now).saturating_sub(self.last_poll.load(Ordering::Relaxed));
+    fn long_gap(&self, now: u64) -> Option<u64> {
+        let gap = now.saturating_sub(self.last_poll.load(Ordering::Relaxed));
         (gap > DENSE_GAP.as_nanos() as u64).then_some(gap)
     }
 
@@ -325,7 +327,7 @@ impl Handler for Poller {
     fn timed_out(&self, _: Token, now: Instant) {
         let time_away = Duration::from_nanos(self.time_away.swap(0, Ordering::Relaxed));
         let mut was_input_waiting = self.has_left_input.swap(false, Ordering::Relaxed);
-        let is_away = self.long_gap(now).is_some();
+        let is_away = self.long_gap(self.since_epoch(now)).is_some();
         let mut guard = self.state.lock();
         let state = &mut *guard;
         let Some(check) = &mut state.check else { return };

@@ -23,14 +23,14 @@ impl Spin {
         self.credit > 0
     }
 
-    /// Notes a wake-up that a spin might have saved.
-    pub(crate) fn missed(&mut self) {
+    /// Notes a wake-up that a spin has saved, or might have.
+    pub(crate) fn add_credit(&mut self) {
         self.credit = SPIN_MAX_CREDIT.min(self.credit + 1);
     }
 
     pub(crate) fn finished(&mut self, has_succeeded: bool) {
         if has_succeeded {
-            self.missed();
+            self.add_credit();
             self.penalty = SPIN_MIN_PENALTY.max(self.penalty - 1);
         } else {
             self.credit -= self.penalty;
@@ -51,7 +51,7 @@ pub(crate) struct WriteSpin {
     pub(crate) spin: Spin,
     /// Whether a request has completed since the peer last wrote.
     awaits_write: bool,
-    /// Whether one has since the program last posted.
+    /// Whether a request has completed since the program last posted.
     has_completed: bool,
 }
 
@@ -99,7 +99,7 @@ mod tests {
                 spin.finished(in_time);
             }
             if !(spins && in_time) {
-                spin.missed();
+                spin.add_credit();
             }
         }
         count

@@ -119,7 +119,7 @@ pub(crate) struct Worker {
 #[derive(Debug, Default)]
 pub(super) struct Watches {
     pub(super) handlers: HashMap<Token, Weak<dyn Handler>>,
-    /// Those that may be evicted, the oldest first.
+    /// The watches that may be evicted, the oldest first.
     pub(super) expendable: BTreeSet<Token>,
     /// No token is ever reused, and later ones are greater.
     pub(super) last_token: u64,
@@ -153,7 +153,7 @@ impl Worker {
         let (mut spin, may_spin) = (Spin::default(), os::thread::can_be_preempted());
         loop {
             match self.serve(Sleep::Yes) {
-                Ok(Next::Soon) if may_spin => spin.missed(),
+                Ok(Next::Soon) if may_spin => spin.add_credit(),
                 Ok(_) => continue,
                 Err(error) => return tracing::error!("the worker thread cannot wait: {error}"),
             }

@@ -108,12 +108,8 @@ impl<T> Receiver<T> {
         }
     }
 
-    #[inline]
-    pub(crate) fn has_reached_limit(&self) -> bool {
-        matches!(self.source, Source::Shared { has_reached_limit: true, .. })
-    }
-
     /// The SRQ, if this QP has brought it to its limit since the last time.
+    #[inline]
     pub(crate) fn take_srq_at_limit(&mut self) -> Option<SharedReceiveQueue<T>> {
         let Source::Shared { srq, has_reached_limit, .. } = &mut self.source else { return None };
         std::mem::take(has_reached_limit).then(|| srq.clone())

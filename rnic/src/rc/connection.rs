@@ -35,6 +35,13 @@ struct Redial {
     config: Config,
 }
 
+/// What a turn has done.
+#[derive(Default)]
+struct Activity {
+    received: bool,
+    sent: bool,
+}
+
 /// Everything under a QP's lock.
 pub(crate) struct Connection<T> {
     /// Boxed, so that creating a QP fits on the smallest stack.
@@ -101,7 +108,7 @@ impl<T> Connection<T> {
     #[inline]
     pub(super) fn poller_turn(&mut self, may_park: bool) -> bool {
         self.host.session.write_spin.polled();
-        self.is_open_to_pollers() && self.turn(Ready::INPUT | Ready::OUTPUT, may_park).0
+        self.is_open_to_pollers() && self.turn(Ready::INPUT | Ready::OUTPUT, may_park).received
     }
 
     /// A responder's RTR is left to the worker, which then reports ESTABLISHED and later connection
@@ -116,19 +123,19 @@ impl<T> Connection<T> {
             self.protocol.peer_has_stopped();
         }
         let awaited_write = self.host.session.write_spin.awaits_write();
-        let (received, sent) = self.turn(ready, self.is_open_to_pollers());
+        let Activity { received, sent } = self.turn(ready, self.is_open_to_pollers());
         let write_spin = &mut self.host.session.write_spin;
         if awaited_write && !write_spin.awaits_write() {
-            write_spin.spin.missed();
+            write_spin.spin.add_credit();
         }
         let has_answered = received && sent && self.link.as_ref().is_some_and(Link::may_spin);
         if has_answered { Next::Soon } else { Next::Unknown }
     }
 
-    /// Does what the carrier may be ready for. Returns whether there was input, and output.
+    /// Does what the carrier may be ready for.
     #[inline]
-    fn turn(&mut self, ready: Ready, may_park: bool) -> (bool, bool) {
-        let Some(link) = &mut self.link else { return (false, false) };
+    fn turn(&mut self, ready: Ready, may_park: bool) -> Activity {
+        let Some(link) = &mut self.link else { return Activity::default() };
         let (protocol, host) = (&mut self.protocol, &mut self.host);
         let has_parked = may_park && link.park();
         self.burst.end();
@@ -140,7 +147,7 @@ impl<T> Connection<T> {
         if has_parked || received || sends {
             self.update();
         }
-        (received, sends)
+        Activity { received, sent: sends }
     }
 
     /// Spins for the peer's next Write, if that pays, until any input comes or the QP `is_wanted`
@@ -172,7 +179,7 @@ impl<T> Connection<T> {
     /// Unparks it in the worker's thread, and returns whether input was waiting.
     pub(super) fn take_over(&mut self) -> bool {
         let received = self.link.as_ref().is_some_and(|link| link.is_parked)
-            && self.turn(Ready::INPUT | Ready::OUTPUT, false).0;
+            && self.turn(Ready::INPUT | Ready::OUTPUT, false).received;
         self.unpark();
         received
     }
@@ -301,7 +308,7 @@ impl<T> Connection<T> {
             let _ = link.watch.set_interest(Ready::empty());
             let closer = match self.protocol.end() {
                 Some(End::Aborted | End::TimedOut(Wait::Disconnect)) => Closer::Application {
-                    renewal: self.host.semantics.outlasts_linger.then_some(link.linger),
+                    renewal: self.host.semantics.extends_linger.then_some(link.linger),
                 },
                 _ => Closer::Other,
             };

@@ -41,7 +41,7 @@ pub(crate) struct Host<T> {
 #[derive(Debug, Default)]
 pub(crate) struct Session {
     pub(crate) addresses: Option<Addresses>,
-    /// Those that were asked for, until they have been negotiated.
+    /// The requested read depths, and then the negotiated ones.
     pub(crate) read_depths: Option<ReadDepths>,
     pub(crate) report: Report,
     /// What was wrong with the request or receive that has failed on this side.
@@ -49,7 +49,7 @@ pub(crate) struct Session {
     /// Whether the end will be reported as soon as it comes, whatever the semantics.
     pub(super) reports_peer_loss: bool,
     pub(super) write_spin: WriteSpin,
-    /// Those of the batch that is being filled.
+    /// The registered memory that the outgoing batch refers to, while it is being filled.
     pub(super) references: References,
 }
 
@@ -166,7 +166,11 @@ impl<T> iwarp_rdmap::Host for Host<T> {
 
     #[inline]
     fn receive_capacity(&mut self) -> Option<u32> {
-        self.receiver.current_or_next().map(|receive| receive.capacity)
+        let capacity = self.receiver.current_or_next()?.capacity;
+        if let Some(srq) = self.receiver.take_srq_at_limit() {
+            self.outbox.srq_at_limit = Some(srq);
+        }
+        Some(capacity)
     }
 
     #[inline]

@@ -30,7 +30,7 @@ use crate::{
     },
 };
 
-/// The QP, as those who drive it know it.
+/// The device's workers, and the weak handles by which a worker and the pollers call a QP.
 pub(crate) struct Drivers {
     pub(crate) workers: Arc<Workers>,
     pub(crate) handler: Weak<dyn Handler>,
@@ -41,12 +41,13 @@ pub(super) struct Link {
     pub(super) carrier: Arc<Carrier>,
     pub(super) watch: Watch,
     pub(super) linger: Duration,
-    /// Whether the worker stands aside.
+    /// Whether the worker has left it to the pollers, and does not watch it.
     pub(super) is_parked: bool,
     /// When to ask whether the peer's host is alive. An idle connection leaves that to its carrier.
     pub(super) liveness_check: Option<Instant>,
-    /// Those of its CQs, and what they wait for.
+    /// The pollers of the send CQ and of the receive CQ.
     pollers: ArrayVec<Arc<Poller>, 2>,
+    /// What the pollers wait for.
     interest: Ready,
     rx: Rx,
     tx: Tx,

@@ -2,7 +2,6 @@
 
 use std::{
     ops::{Deref, DerefMut},
-    panic::{self, AssertUnwindSafe},
     time::Instant,
 };
 
@@ -73,7 +72,7 @@ impl<T> QpLock<T> {
     /// Waits until the deliveries in progress have ended. An observer must not call this.
     pub(crate) fn wait_for_deliveries(&self) {
         while self.delivering.load(Ordering::Acquire) > 0 {
-            thread::yield_now();
+            thread::pause();
         }
     }
 
@@ -82,25 +81,16 @@ impl<T> QpLock<T> {
         self.delivering.fetch_add(1, Ordering::Relaxed);
         while let Some(mut early) = connection.host.outbox.take_early() {
             drop(connection);
-            contain_panic(|| early.deliver());
+            early.deliver();
             connection = self.wait_for_lock();
             if connection.host.outbox.early_delivered(early) {
                 connection.update();
             }
         }
-        let srq_at_limit = connection.host.receiver.take_srq_at_limit();
-        let late = connection.host.outbox.take_late(srq_at_limit);
+        let late = connection.host.outbox.take_late();
         drop(connection);
-        contain_panic(|| late.deliver());
+        late.deliver();
         self.delivering.fetch_sub(1, Ordering::Release);
-    }
-}
-
-/// The thread that delivers may have nothing to do with the code that panics, and the QP's later
-/// completions depend on it.
-fn contain_panic(call: impl FnOnce()) {
-    if panic::catch_unwind(AssertUnwindSafe(call)).is_err() {
-        tracing::error!("a waker, or the drop of a request's memory, has panicked");
     }
 }
 
@@ -108,8 +98,7 @@ impl<T> Drop for QpGuard<'_, T> {
     #[inline]
     fn drop(&mut self) {
         if let Some(connection) = self.connection.take()
-            && (connection.host.outbox.has_anything()
-                || connection.host.receiver.has_reached_limit())
+            && connection.host.outbox.has_anything()
         {
             self.lock.deliver(connection);
         }

@@ -3,11 +3,16 @@
 //! Observers, wakers and the `Drop` of a `wr_id` are the application's code, so none runs under the
 //! lock. The application must still see three things in order:
 //!
-//! 1. [`Early`]: ESTABLISHED, and the dropping of `wr_id`s that get no completion.
+//! 1. [`Early`]: ESTABLISHED, the SRQ's limit, and the dropping of `wr_id`s that get no completion.
 //! 2. Completions. They go straight into their CQ, unless they have to wait for the first.
-//! 3. [`Late`]: the notices of CQs and the SRQ, and the end of the connection.
+//! 3. [`Late`]: the notices of CQs, and the end of the connection.
 
-use std::{collections::VecDeque, mem, sync::Arc};
+use std::{
+    collections::VecDeque,
+    mem,
+    panic::{self, AssertUnwindSafe},
+    sync::Arc,
+};
 
 use iwarp_cm::{Agreement, End};
 
@@ -36,22 +41,23 @@ pub(crate) struct Outbox<T> {
     pub(crate) is_silent: bool,
     pub(crate) has_overflowed: bool,
     established: Option<Box<(Agreement, Addresses)>>,
+    pub(super) srq_at_limit: Option<SharedReceiveQueue<T>>,
     retired: Vec<T>,
     /// How many threads are delivering an [`Early`].
     delivering: u32,
-    /// The completions that wait for those, and how many of them are receives.
+    /// The completions that wait for those threads, and how many of them are receives.
     waiting: (VecDeque<WorkCompletion<T>>, usize),
     ended: Option<Ended>,
 }
 
 pub(super) struct Early<T> {
     established: Option<(Observer, Box<(Agreement, Addresses)>)>,
+    srq_at_limit: Option<SharedReceiveQueue<T>>,
     retired: Vec<T>,
 }
 
 pub(super) struct Late<T> {
     notices: [Option<Notices<T>>; 2],
-    srq_at_limit: Option<SharedReceiveQueue<T>>,
     ended: Option<(Observer, Ended)>,
 }
 
@@ -70,6 +76,7 @@ impl<T> Outbox<T> {
             is_silent: false,
             has_overflowed: false,
             established: None,
+            srq_at_limit: None,
             retired: Vec::new(),
             delivering: 0,
             waiting: Default::default(),
@@ -151,7 +158,7 @@ impl<T> Outbox<T> {
 
     #[inline]
     fn has_early(&self) -> bool {
-        self.established.is_some() || !self.retired.is_empty()
+        self.established.is_some() || self.srq_at_limit.is_some() || !self.retired.is_empty()
     }
 
     #[inline]
@@ -168,7 +175,11 @@ impl<T> Outbox<T> {
             self.delivering += 1;
             let established =
                 self.established.take().and_then(|it| Some((self.observer.clone()?, it)));
-            Early { established, retired: mem::take(&mut self.retired) }
+            Early {
+                established,
+                srq_at_limit: self.srq_at_limit.take(),
+                retired: mem::take(&mut self.retired),
+            }
         })
     }
 
@@ -189,11 +200,10 @@ impl<T> Outbox<T> {
         self.has_overflowed && !had_overflowed
     }
 
-    pub(super) fn take_late(&mut self, srq_at_limit: Option<SharedReceiveQueue<T>>) -> Late<T> {
+    pub(super) fn take_late(&mut self) -> Late<T> {
         let ended = self.ended.take_if(|_| self.delivering == 0);
         Late {
             notices: [self.sends.take_notices(), self.receives.take_notices()],
-            srq_at_limit,
             ended: ended.and_then(|it| Some((self.observer.clone()?, it))),
         }
     }
@@ -201,9 +211,12 @@ impl<T> Outbox<T> {
 
 impl<T> Early<T> {
     pub(super) fn deliver(&mut self) {
-        lock_order::foreign(|| self.retired.clear());
+        lock_order::foreign(|| contain_panic(|| self.retired.clear()));
         if let Some((observer, established)) = self.established.take() {
-            observer(Event::Established(&established.0, established.1));
+            contain_panic(|| observer(Event::Established(&established.0, established.1)));
+        }
+        if let Some(srq) = self.srq_at_limit.take() {
+            contain_panic(|| srq.report_limit());
         }
     }
 }
@@ -211,10 +224,17 @@ impl<T> Early<T> {
 impl<T> Late<T> {
     pub(super) fn deliver(self) {
         lock_order::check_no_qp();
-        self.srq_at_limit.inspect(SharedReceiveQueue::report_limit);
-        self.notices.into_iter().flatten().for_each(Notices::deliver);
+        self.notices.into_iter().flatten().for_each(|notices| contain_panic(|| notices.deliver()));
         if let Some((observer, ended)) = self.ended {
-            observer(Event::Ended { end: &ended.0, error: ended.1 });
+            contain_panic(|| observer(Event::Ended { end: &ended.0, error: ended.1 }));
         }
+    }
+}
+
+/// The thread that delivers may have nothing to do with the code that panics, and the rest of the
+/// delivery must not be lost.
+fn contain_panic(call: impl FnOnce()) {
+    if panic::catch_unwind(AssertUnwindSafe(call)).is_err() {
+        tracing::error!("a waker, or the drop of a request's memory, has panicked");
     }
 }

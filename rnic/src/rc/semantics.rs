@@ -21,7 +21,7 @@ pub struct Semantics {
     /// A disconnect during set-up waits for the connection, as in Linux, and does not abort it.
     pub disconnects_when_up: bool,
     /// A closed connection keeps delivering to a live peer, however long that takes.
-    pub outlasts_linger: bool,
+    pub extends_linger: bool,
     /// A QP that is reset or dropped takes its completions out of its CQs.
     pub withdraws_completions: bool,
     /// A Send waits for its receive for ever if the program's `rnr_retry` says so.
@@ -40,7 +40,7 @@ impl Semantics {
         arms_retroactively: false,
         awaits_late_listener: false,
         disconnects_when_up: false,
-        outlasts_linger: false,
+        extends_linger: false,
         withdraws_completions: false,
         obeys_rnr_retry: false,
         confirms_writes: false,
@@ -53,7 +53,7 @@ impl Semantics {
         arms_retroactively: true,
         awaits_late_listener: true,
         disconnects_when_up: true,
-        outlasts_linger: true,
+        extends_linger: true,
         withdraws_completions: true,
         obeys_rnr_retry: true,
         confirms_writes: false,

@@ -47,7 +47,7 @@ pub(crate) mod os {
     }
 
     pub(crate) mod thread {
-        pub(crate) use crate::yield_now;
+        pub(crate) use crate::{yield_now, yield_now as pause};
 
         /// A test plays the worker's thread itself.
         pub(crate) fn spawn(_: &str, _: impl FnOnce()) -> std::io::Result<()> {

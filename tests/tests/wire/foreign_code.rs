@@ -1,4 +1,4 @@
-//! The application's code may block, or call back in: none of it runs under a queue pair's lock.
+//! None of the application's code runs under a QP's lock.
 
 use std::{
     pin::pin,
@@ -70,7 +70,7 @@ impl Wake for OnWake {
 }
 
 #[tokio::test]
-async fn a_waker_may_use_the_connection() {
+async fn a_waker_that_the_worker_runs_may_post() {
     let listener = Listener::bind(any_port()).await.unwrap();
     let (client, server) =
         tokio::try_join!(Connection::connect(listener.address()), listener.accept()).unwrap();
