@@ -64,15 +64,10 @@ fn established_precedes_the_first_receive_and_the_end_follows_it() {
         client.initiate(Carrier::Memory(far_end), &config, &[]).unwrap();
         let cq = host.cq(|_| {});
         let receives = cq.clone();
+        // The engine contains an observer's panics, so each flag records what it should have seen.
         let server = host.qp([&cq; 2], move |event| match event {
-            Event::Established(..) => {
-                assert!(receives.is_empty());
-                setter.store(true, SeqCst);
-            }
-            Event::Ended { .. } => {
-                assert!(setter.load(SeqCst) && !receives.is_empty());
-                assert!(!ender.swap(true, SeqCst));
-            }
+            Event::Established(..) => setter.store(receives.is_empty(), SeqCst),
+            Event::Ended { .. } => ender.store(setter.load(SeqCst) && !receives.is_empty(), SeqCst),
         });
         post_receive(&server);
         let handshake =
@@ -97,8 +92,10 @@ fn established_precedes_the_first_receive_and_the_end_follows_it() {
 #[test]
 fn no_observer_runs_once_a_reset_has_returned() {
     check(3, || {
-        let (host, (is_reset, seen)) = (Host::new(), flag());
-        let qp = Arc::new(host.qp([&host.cq(|_| {}); 2], move |_| assert!(!seen.load(SeqCst))));
+        let (host, (is_reset, seen), (was_late, late)) = (Host::new(), flag(), flag());
+        let qp = Arc::new(
+            host.qp([&host.cq(|_| {}); 2], move |_| late.store(seen.load(SeqCst), SeqCst)),
+        );
         qp.start_without_handshake(Carrier::Memory(Pipe::pair()[0].clone()), &Config::default())
             .unwrap();
         let others = qp.clone();
@@ -112,5 +109,6 @@ fn no_observer_runs_once_a_reset_has_returned() {
         qp.reset();
         is_reset.store(true, SeqCst);
         other.join().unwrap();
+        assert!(!was_late.load(SeqCst));
     });
 }

@@ -15,15 +15,16 @@ use iwarp_tests::{
 use crate::support::*;
 
 /// More than the sockets take, so that most of it waits while the peer does not read.
-const LEN: usize = 8 << 20;
+const LEN: usize = 1 << 20;
 
 /// The peer checks each CRC. It reads slowly, and the source changes behind every segment.
 #[test]
 fn what_was_checksummed_is_what_is_sent() {
     for is_read_response in [true, false] {
-        let (server, listener) = (Endpoint::default(), device().listen(any_port(), &patient()));
-        let listener = listener.unwrap();
-        let mut peer = admit(&server, &listener, Peer::dial(listener.address()));
+        // Short frames are always copied.
+        let listener = device().listen(any_port(), &config(|it| it.large_frames = true)).unwrap();
+        let server = Endpoint::default();
+        let mut peer = admit(&server, &listener, Peer::dial_with_small_window(listener.address()));
         let source = server.domain.region(LEN, Access::REMOTE_READ).unwrap();
         let remote = source.remote();
         match is_read_response {
