@@ -15,10 +15,10 @@ class Signature:
     why: str
     """Why the fault is not ours."""
     cases: str = "*"
-    """A glob. Only cases in the guest are ever considered."""
+    """A glob."""
     failure: str = ""
     console: str = ""
-    """Regular expressions, for the failure's message and for the guest's console."""
+    """Regular expressions, for the failure's report and for the guest's console."""
 
 
 SIGNATURES = [
@@ -31,7 +31,13 @@ SIGNATURES = [
         "siw-omits-terminate",
         why="now and then siw closes without the Terminate that it sends for the same bytes",
         cases="check/siw-*/terminate/*",
-        failure=r"without a Terminate",
+        failure=r"\A.*without a Terminate",
+    ),
+    Signature(
+        "qemu-ready-race",
+        why="QEMU's target has two receives on one buffer, and has byte-swapped it twice",
+        cases="qemu/postcopy",
+        failure=r"expecting a READY \(2\) control message, but got: \S+ CONTROL \S+ \(33554432\)",
     ),
 ]
 

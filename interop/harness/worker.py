@@ -54,11 +54,10 @@ def run_case(name: str, case: Case) -> Verdict:
         seconds, trace = time.monotonic() - start, traceback.format_exc()
         notes = getattr(error, "__notes__", [])
         detail = "\n".join([str(error), *notes]) if isinstance(error, Failure) else trace
-        known = None
+        console = Guest.console() if case.siw else ""
         if case.siw:
-            console = Guest.console()
             outputs.append(f"--- the guest's console\n{console}")
-            known = recognise(name, str(error), console)
+        known = recognise(name, detail, console)
         log = keep(name, "\n".join([trace, *outputs]))
         known_fault = f"{known.name} ({known.why})" if known else ""
         return Verdict(name, False, seconds, detail, str(log), known_fault)
