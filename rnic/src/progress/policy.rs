@@ -8,7 +8,9 @@ use std::time::Duration;
 // each message would wake it, which costs about as much as a round trip over loopback.
 
 /// Polling is dense while the caller comes back within this. A peer's Read then waits for no longer
-/// than the worker would take to wake twice.
+/// than the worker would take to wake twice. Time spent sending in a post does not count, and a check
+/// asks only that longer gaps fill at most half its interval: stricter, it made Send latency on an
+/// emulated CPU 2.6x.
 pub(crate) const DENSE_GAP: Duration = Duration::from_micros(50);
 /// How many dense polls in a row must find nothing before the worker stands aside. Programs that
 /// sleep on events poll two or three times in between, and a spinning one gets to this within one

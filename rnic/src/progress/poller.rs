@@ -25,6 +25,9 @@ use crate::{
     sync::Mutex,
 };
 
+/// In place of a time, during a poll. It lies so far ahead that no gap is seen.
+const POLLING: u64 = u64::MAX / 2;
+
 /// A connection, as its CQs see it. Each call is made with no lock held.
 pub(crate) trait Member: Send + Sync {
     /// Sends and receives, unless another thread is at it. Returns whether there was input.
@@ -46,17 +49,18 @@ pub(crate) struct Poller {
     state: Mutex<lock_order::Poller, State>,
     handover: Handover,
     workers: Arc<Workers>,
-    /// Consecutive polls that have found nothing.
+    /// Consecutive polls that have found nothing, and how many of the last ones were dense.
     empty_polls: AtomicU32,
+    dense_polls: AtomicU32,
     /// The origin of the times below, which are in nanoseconds.
     epoch: Instant,
-    /// When the last poll ended. During a poll: the time by which it should have.
+    /// When the last poll ended, or [`POLLING`].
     last_poll: AtomicU64,
-    /// When the current run of [`EMPTY_POLLS`] began.
-    run_began: AtomicU64,
     /// The sum of the gaps between polls that were not dense, since the worker's last check.
     time_away: AtomicU64,
-    /// Whether input was found at the end of such a gap.
+    /// Whether a poll has begun since that check.
+    has_polled: AtomicBool,
+    /// Whether input was found at the end of a gap that was not dense.
     has_left_input: AtomicBool,
     /// Whether the taker of the last completion is likely to watch memory next.
     expects_write: AtomicBool,
@@ -94,10 +98,11 @@ impl Poller {
             handover: Handover::default(),
             workers,
             empty_polls: 0.into(),
+            dense_polls: 0.into(),
             epoch: clock::now(),
             last_poll: 0.into(),
-            run_began: 0.into(),
             time_away: 0.into(),
+            has_polled: false.into(),
             has_left_input: false.into(),
             expects_write: false.into(),
             sleeps: false.into(),
@@ -154,7 +159,7 @@ impl Poller {
         let may_park = self.handover.stands_aside();
         let was_away = self.begin_poll();
         for member in &due {
-            if member.poll(may_park) && was_away {
+            if member.poll(may_park) && was_away && may_park {
                 self.has_left_input.store(true, Ordering::Relaxed);
             }
         }
@@ -166,25 +171,22 @@ impl Poller {
             thread::yield_now();
         }
         let now = self.end_poll();
-        match count % EMPTY_POLLS {
-            _ if has_found || may_park || self.handover.is_armed() => {}
-            1 => self.run_began.store(now, Ordering::Relaxed),
-            0 => self.stand_aside_if_dense(now),
-            _ => {}
+        let dense = if was_away { 1 } else { self.dense_polls.load(Ordering::Relaxed) + 1 };
+        let dense = dense.min(count).min(EMPTY_POLLS);
+        self.dense_polls.store(dense % EMPTY_POLLS, Ordering::Relaxed);
+        if dense == EMPTY_POLLS && !may_park && !self.handover.is_armed() {
+            self.stand_aside(self.epoch + Duration::from_nanos(now));
         }
         has_found
     }
 
-    /// Returns whether both the caller and the worker have been away.
+    /// Returns whether the caller has been away.
     #[inline]
     fn begin_poll(&self) -> bool {
-        if !self.handover.stands_aside() {
-            return false;
-        }
         let now = self.since_epoch(clock::now());
         let gap = self.long_gap(now);
-        // A poll that takes longer is stuck, in a waker or a drop for example.
-        self.last_poll.store(now + policy::LONGEST_CHECK.as_nanos() as u64, Ordering::Relaxed);
+        self.has_polled.store(true, Ordering::Relaxed);
+        self.last_poll.store(POLLING, Ordering::Relaxed);
         gap.map(|gap| self.time_away.fetch_add(gap, Ordering::Relaxed)).is_some()
     }
 
@@ -207,18 +209,23 @@ impl Poller {
         time.saturating_duration_since(self.epoch).as_nanos() as u64
     }
 
+    /// Leaves the time that a post has spent sending out of the gap between two polls. The worker
+    /// could not have served that connection meanwhile.
+    #[inline]
+    pub(crate) fn discount(&self, sending: Duration) {
+        if self.handover.stands_aside() {
+            self.last_poll.fetch_add(sending.as_nanos() as u64, Ordering::Relaxed);
+        }
+    }
+
     /// Notes a poll that has found completions without driving anything.
     #[inline]
     pub(crate) fn found_completions(&self) {
         self.empty_polls.store(0, Ordering::Relaxed);
     }
 
-    fn stand_aside_if_dense(self: &Arc<Self>, now: u64) {
-        let run = now.saturating_sub(self.run_began.load(Ordering::Relaxed));
-        if Duration::from_nanos(run) > DENSE_GAP * (EMPTY_POLLS - 1) {
-            return;
-        }
-        let (state, now) = (&mut *self.state.lock(), self.epoch + Duration::from_nanos(now));
+    fn stand_aside(self: &Arc<Self>, now: Instant) {
+        let state = &mut *self.state.lock();
         if state.members.is_empty() || state.backoff_ends.is_some_and(|end| now < end) {
             return;
         }
@@ -230,6 +237,8 @@ impl Poller {
             && self.handover.stand_aside()
         {
             self.time_away.store(0, Ordering::Relaxed);
+            self.has_polled.store(false, Ordering::Relaxed);
+            self.has_left_input.store(false, Ordering::Relaxed);
             state.interval = policy::FIRST_CHECK;
             check.wake_by(now + state.interval);
         }
@@ -323,16 +332,19 @@ impl State {
 }
 
 impl Handler for Poller {
-    /// The worker's check that polling is dense now, and has been for most of the interval.
+    /// The worker's check that polling has been dense for most of the interval.
     fn timed_out(&self, _: Token, now: Instant) {
-        let time_away = Duration::from_nanos(self.time_away.swap(0, Ordering::Relaxed));
-        let mut was_input_waiting = self.has_left_input.swap(false, Ordering::Relaxed);
-        let is_away = self.long_gap(self.since_epoch(now)).is_some();
+        let current_gap = self.long_gap(self.since_epoch(now)).unwrap_or(0);
+        let time_away =
+            Duration::from_nanos(self.time_away.swap(0, Ordering::Relaxed) + current_gap);
+        let has_polled = self.has_polled.swap(false, Ordering::Relaxed);
+        let has_left_input = self.has_left_input.swap(false, Ordering::Relaxed);
         let mut guard = self.state.lock();
         let state = &mut *guard;
         let Some(check) = &mut state.check else { return };
         check.clear_deadline();
-        if self.handover.stands_aside() && !is_away && time_away <= state.interval / 2 {
+        let is_sparse = time_away > state.interval / 2;
+        if self.handover.stands_aside() && has_polled && !is_sparse {
             state.interval = policy::LONGEST_CHECK.min(state.interval * 2);
             state.backoff /= 2;
             return check.wake_by(now + state.interval);
@@ -340,8 +352,10 @@ impl Handler for Poller {
         self.handover.end();
         drop(guard);
         self.empty_polls.store(0, Ordering::Relaxed);
+        let mut was_input_waiting = false;
         self.for_each_to_unpark(|member| was_input_waiting |= member.take_over());
-        if was_input_waiting {
+        // A poll that outlasts the interval is slow or stuck, but not sparse.
+        if is_sparse && (has_left_input || was_input_waiting) {
             let mut state = self.state.lock();
             let grown = state.backoff * policy::BACKOFF_GROWTH;
             state.backoff = grown.clamp(policy::FIRST_BACKOFF, policy::LONGEST_BACKOFF);

@@ -22,7 +22,8 @@ use crate::{
 const MIN_ZERO_COPY: usize = 2048;
 const MAX_BYTES: usize = 1 << 20;
 /// A peer that stops reading ties up a batch. And a copy this small is still in the cache when the
-/// kernel reads it: with 1 MiB, Writes and Sends of 1 MiB were 5 to 7% slower.
+/// kernel reads it. With 1 MiB, long Writes and Sends were 5 to 7% slower on Skylake, though 5 to
+/// 13% faster on Zen 3.
 const MAX_COPY: usize = 256 << 10;
 const MAX_REFERENCES: usize = 64;
 /// The last FPDU may add a whole gather list, and each reference has bytes before it.

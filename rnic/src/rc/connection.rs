@@ -234,7 +234,9 @@ impl<T> Connection<T> {
             }
             return;
         }
-        self.transmit();
+        if let Some(link) = self.link.as_mut().filter(|link| !link.is_blocked()) {
+            link.transmit_posted(&mut self.protocol, &mut self.host);
+        }
         self.burst.sent(clock::now);
         self.update();
     }

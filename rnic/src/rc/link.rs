@@ -149,6 +149,16 @@ impl Link {
         }
     }
 
+    /// The same for a post, whose time is no gap in the program's polling.
+    #[inline]
+    pub(super) fn transmit_posted<T>(&mut self, protocol: &mut Protocol<T>, host: &mut Host<T>) {
+        let started = self.is_parked.then(clock::now);
+        self.transmit(protocol, host);
+        if let Some(sending) = started.map(|started| clock::now() - started) {
+            self.pollers.iter().for_each(|poller| poller.discount(sending));
+        }
+    }
+
     /// Makes the input end with `error`, behind what has arrived.
     fn break_off(&mut self, error: io::Error) {
         let _ = self.carrier.shut_down(Shutdown::Both);
