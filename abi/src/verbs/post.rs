@@ -4,8 +4,8 @@ use std::{ffi::c_int, io::IoSlice, ptr};
 
 use arrayvec::ArrayVec;
 use iwarp_rnic::{
-    Access, Action, Atomic, Binding, Operation, Payload, Posting, Remote, Sge, Stag, WorkRequest,
-    limits,
+    Access, Action, Atomic, Binding, Error, Operation, Payload, Posting, Refused, Remote, Sge,
+    Stag, WorkRequest, limits,
 };
 use iwarp_sys::*;
 
@@ -44,6 +44,15 @@ unsafe fn sges<'a>(first: *const ibv_sge, count: c_int) -> Result<&'a [Sge]> {
     unsafe { array(first.cast(), count) }
 }
 
+/// Programs such as libfabric post receives until the queue is full, so that merits no warning.
+#[cold]
+fn refused_receive(refused: Refused<WrId>) -> Errno {
+    match refused.error {
+        Error::QueueFull => Errno(libc::ENOMEM),
+        other => other.into(),
+    }
+}
+
 pub(super) unsafe extern "C" fn post_send(
     qp: *mut ibv_qp,
     first: *mut ibv_send_wr,
@@ -70,7 +79,7 @@ pub(super) unsafe extern "C" fn post_recv(
     status(|| unsafe {
         let qp = Qp::get(qp.cast())?;
         let post = |posting: &mut Posting<'_, WrId>, wr: &ibv_recv_wr| {
-            Ok(posting.receive(sges(wr.sg_list, wr.num_sge)?, wr.wr_id)?)
+            posting.receive(sges(wr.sg_list, wr.num_sge)?, wr.wr_id).map_err(refused_receive)
         };
         post_each(first, bad, |wr| wr.next, qp.rnic.posting().map_err(Errno::from), post)
     })
@@ -89,7 +98,9 @@ pub(super) unsafe extern "C" fn post_srq_recv(
             bad,
             |wr| wr.next,
             Srq::get(srq),
-            |srq, wr| Ok(srq.queue.post(sges(wr.sg_list, wr.num_sge)?, wr.wr_id)?),
+            |srq, wr| {
+                srq.queue.post(sges(wr.sg_list, wr.num_sge)?, wr.wr_id).map_err(refused_receive)
+            },
         )
     })
 }
