@@ -34,10 +34,14 @@ def rdma_program(
         yield process
 
 
-def finish_cleanly(process: Process) -> None:
-    """Waits for a program to succeed, with no complaint from the loader or the library."""
+def finish_cleanly(process: Process, earned: Sequence[str] = ()) -> None:
+    """Waits for a program to succeed, with no complaint from the loader or the library.
+
+    `earned` has the words of warnings that are true of what this program does.
+    """
     process.finish()
-    complaints = process.lines(COMPLAINT)
+    lines = process.lines(COMPLAINT)
+    complaints = [line for line in lines if not any(words in line for words in earned)]
     expect(not complaints, "\n".join([f"warnings from {process.name}", *complaints[:3]]))
 
 

@@ -88,7 +88,8 @@ def mpirun(host: Host, *placement: str) -> AbstractContextManager[Process]:
 
 def expect_sums(job: Process) -> str:
     """Our own recording must also hold as much as the ranks have to exchange."""
-    finish_cleanly(job)
+    # When two ranks dial each other at once, rxm rejects one of the connections.
+    finish_cleanly(job, ["no connection was made: the peer rejected the connection"])
     sums = f"sums of up to {LARGEST} bytes are right"
     job.expect_output(*(f"^rank {rank} of {RANKS}: {sums}$" for rank in range(RANKS)))
     # No algorithm sends less than this.

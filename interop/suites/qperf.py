@@ -22,6 +22,11 @@ TESTS = {
 }
 # No test is shorter than a second, so they overlap.
 AT_ONCE = 4
+# rc_bi_bw's server stops receiving, then waits for a disconnect that is behind the client's Sends.
+SENDS_NEVER_TAKEN = [
+    "timed out waiting for the peer to finish disconnecting",
+    "closed before the peer had taken all that was sent",
+]
 
 
 def cases() -> Iterator[Case]:
@@ -45,7 +50,7 @@ def one_test(pair: Pair, test: str, *flags: str) -> None:
         # These post 1,024 messages before they count any, and that must fit in the second.
         arguments += ["--msg_size", "1024"]
     with pair.serve(command) as server, pair.connect([*command, *arguments, test]) as client:
-        finish_cleanly(client)
+        finish_cleanly(client, SENDS_NEVER_TAKEN if test == "rc_bi_bw" and "-cm1" in flags else [])
         client.expect_output(rf"^{test}:$", rf"^\s+{TESTS[test]}\s+=\s+[\d.,]*[1-9]")
         failures = client.lines("fail|mismatch") + server.lines("fail|mismatch")
         expect(not failures, f"qperf reports {failures[:3]}")
