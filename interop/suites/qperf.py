@@ -22,6 +22,8 @@ TESTS = {
 }
 # No test is shorter than a second, so they overlap.
 AT_ONCE = 4
+# In qperf's own words, and not in the name of the module that wrote one of our log lines.
+FAILURE = "(?<!::)fail|mismatch"
 # rc_bi_bw's server stops receiving, then waits for a disconnect that is behind the client's Sends.
 SENDS_NEVER_TAKEN = [
     "timed out waiting for the peer to finish disconnecting",
@@ -52,5 +54,5 @@ def one_test(pair: Pair, test: str, *flags: str) -> None:
     with pair.serve(command) as server, pair.connect([*command, *arguments, test]) as client:
         finish_cleanly(client, SENDS_NEVER_TAKEN if test == "rc_bi_bw" and "-cm1" in flags else [])
         client.expect_output(rf"^{test}:$", rf"^\s+{TESTS[test]}\s+=\s+[\d.,]*[1-9]")
-        failures = client.lines("fail|mismatch") + server.lines("fail|mismatch")
+        failures = client.lines(FAILURE) + server.lines(FAILURE)
         expect(not failures, f"qperf reports {failures[:3]}")
