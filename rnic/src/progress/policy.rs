@@ -10,7 +10,8 @@ use std::time::Duration;
 /// Polling is dense while the caller comes back within this. A peer's Read then waits for no longer
 /// than the worker would take to wake twice. Time spent sending in a post does not count, and a check
 /// asks only that longer gaps fill at most half its interval: stricter, it made Send latency on an
-/// emulated CPU 2.6x.
+/// emulated CPU 2.6x. There even a spinning program can seem sparse: 200 µs makes its Read bandwidth
+/// 1.2x, but would let a peer's Read wait that long on any CPU.
 pub(crate) const DENSE_GAP: Duration = Duration::from_micros(50);
 /// How many dense polls in a row must find nothing before the worker stands aside. Programs that
 /// sleep on events poll two or three times in between, and a spinning one gets to this within one
