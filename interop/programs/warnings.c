@@ -147,7 +147,19 @@ LOGS(a_limit_of_the_device, "*completion queue*ask for less")
     FAILS(ibv_create_cq(context, device.max_cqe + 1, NULL, NULL, 0), NULL, EINVAL);
 }
 
-LOGS(a_full_queue, "*queue*full*")
+/* A request keeps its slot until its completion is polled. */
+LOGS(a_full_send_queue, "*queue*full*")
+{
+    struct pair p = connected();
+    for (int i = 0; i < DEPTH; i++) {
+        post_receive(&p.server, BUFFER);
+        post_send(&p.client, 8, 0);
+    }
+    FAILS(rdma_post_send(p.client.id, NULL, p.client.q.buffer, 8, p.client.q.mr, 0), -1, ENOMEM);
+}
+
+/* libfabric posts receives until one is refused. */
+LOGS(a_full_receive_queue_is_silent, NOTHING)
 {
     struct end end = aimed_at(address("127.0.0.1", htons(7)));
     for (int i = 0; i < DEPTH; i++)
