@@ -49,6 +49,9 @@ fn the_background_thread_spins_only_for_a_program_that_never_sleeps() {
 fn a_message_takes_one_call_at_each_end() {
     let (client, server) = connected();
     let [near, far] = [&client, &server].map(|side| side.domain.pool(32, MESSAGE.len()).unwrap());
+    // One thread never has to wait for its own messages, so it does not poll in vain, and the worker
+    // would not stand aside for it. `rnic/tests/progress` shows that it does for one that waits.
+    counter::keep_worker_asleep();
 
     assert_settles("5 round trips", Calls { sends: 10, receives: 10, others: 0 }, || {
         for _ in 0..5 {
@@ -98,7 +101,7 @@ mod counter {
     use std::{
         ffi::{c_int, c_long, c_ulong},
         io,
-        sync::atomic::{AtomicI32, AtomicUsize, Ordering::SeqCst},
+        sync::atomic::{AtomicBool, AtomicI32, AtomicUsize, Ordering::SeqCst},
         thread,
     };
 
@@ -168,6 +171,7 @@ mod counter {
     static RECEIVES: AtomicUsize = AtomicUsize::new(0);
     static OTHERS: AtomicUsize = AtomicUsize::new(0);
     static LOOKS: AtomicUsize = AtomicUsize::new(0);
+    static KEEPS_ASLEEP: AtomicBool = AtomicBool::new(false);
     /// A channel would not do: waking its receiver is a system call, which nobody would answer.
     static LISTENER: AtomicI32 = AtomicI32::new(0);
 
@@ -180,6 +184,11 @@ mod counter {
     /// The calls of `epoll_wait` that could not sleep, since the last time.
     pub fn take_looks() -> usize {
         LOOKS.swap(0, SeqCst)
+    }
+
+    /// From now on, a call of `epoll_wait` that may sleep never returns.
+    pub fn keep_worker_asleep() {
+        KEEPS_ASLEEP.store(true, SeqCst);
     }
 
     /// Counts the calls of this thread, and of those that it starts from now on.
@@ -212,10 +221,11 @@ mod counter {
                 // A signal has interrupted this call, or the one to report.
                 continue;
             }
-            LOOKS.fetch_add(
-                usize::from(call.number == EPOLL_PWAIT && call.arguments[3] == 0),
-                SeqCst,
-            );
+            match (call.number, call.arguments[3]) {
+                (EPOLL_PWAIT, 0) => _ = LOOKS.fetch_add(1, SeqCst),
+                (EPOLL_PWAIT, _) if KEEPS_ASLEEP.load(SeqCst) => continue,
+                _ => {}
+            }
             if SENDING.contains(&call.number) {
                 SENDS.fetch_add(1, SeqCst);
             } else if RECEIVING.contains(&call.number) {
