@@ -50,6 +50,10 @@ impl From<rnic::Error> for Errno {
                 log::warn(None, format_args!("{error}; ask for less"));
                 INVALID
             }
+            rnic::Error::Setting(why) => {
+                tracing::error!("{why}");
+                INVALID
+            }
             rnic::Error::Io(error) => error.into(),
             other => invalid(other),
         }

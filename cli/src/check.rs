@@ -17,7 +17,7 @@ use std::{fs::File, io::Write, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
-use iwarp_rnic::settings::parse_time;
+use iwarp_rnic::units::parse_time;
 
 use self::{
     case::{Case, Role},

@@ -2,6 +2,7 @@
 
 mod advert;
 mod check;
+mod control;
 mod devices;
 mod options;
 mod output;
@@ -9,6 +10,7 @@ mod perf;
 mod ping;
 mod run;
 mod serving;
+mod stat;
 
 use std::process::ExitCode;
 
@@ -29,6 +31,7 @@ Examples:
   iwarp ping                Check Send, Read and Write over loopback
   iwarp perf                Measure them beside bare TCP
   iwarp run -- ibv_devinfo  Show the device as RDMA programs see it
+  iwarp stat                See what running programs wait for
 
 IWARP_LOG=debug shows each handshake, and IWARP_LOG=trace each frame.
 The exit status is 0 on success, 1 on failure, and 2 on wrong usage.";
@@ -43,6 +46,8 @@ enum Command {
     Check(check::Options),
     /// Run an unmodified RDMA program on the software RNIC
     Run(run::Options),
+    /// Show what running programs' connections hold and wait for
+    Stat(stat::Options),
     /// List this host's RDMA devices
     Devices(devices::Options),
     /// Print a script that completes these commands in a shell
@@ -60,6 +65,7 @@ fn main() -> ExitCode {
         Command::Perf(options) => perf::run(&options),
         Command::Check(options) => check::run(&options),
         Command::Run(options) => run::run(&options),
+        Command::Stat(options) => stat::run(&options),
         Command::Devices(options) => devices::run(&options),
         Command::Completions { shell } => {
             let mut script = Vec::new();

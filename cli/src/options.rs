@@ -8,7 +8,10 @@ use std::{
 use anyhow::{Context, Result};
 use clap::{Arg, ArgMatches, Args, FromArgMatches};
 use iwarp::{Config, Device};
-use iwarp_rnic::settings::{self, SETTINGS, Setting};
+use iwarp_rnic::{
+    settings::{self, SETTINGS, Setting},
+    units,
+};
 
 /// A mistake on the command line or in the environment.
 #[derive(Debug)]
@@ -149,6 +152,6 @@ impl Ends {
 
 /// Reads the size of a message.
 pub fn message_size(text: &str) -> Result<u32, &'static str> {
-    let size = settings::parse_size(text.trim()).filter(|size| (1..=1 << 30).contains(size));
+    let size = units::parse_size(text.trim()).filter(|size| (1..=1 << 30).contains(size));
     size.map(|size| size as u32).ok_or("expected a size from 1 to 1GiB, such as 64 or 64K")
 }

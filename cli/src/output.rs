@@ -14,15 +14,28 @@ use crate::options::Usage;
 
 /// Prints a report, as JSON or for people.
 pub fn report(report: &(impl Serialize + Display), json: bool) -> Result<()> {
-    let text = if json { serde_json::to_string(report)? } else { report.to_string() };
-    print(&text)
+    print(&render(report, json)?)
+}
+
+pub fn render(report: &(impl Serialize + Display), json: bool) -> Result<String> {
+    Ok(if json { serde_json::to_string(report)? } else { report.to_string().trim_end().into() })
 }
 
 pub fn print(text: &str) -> Result<()> {
-    match writeln!(io::stdout(), "{}", text.trim_end()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written.context("cannot write the report"),
+    write_line(text.trim_end()).map(drop)
+}
+
+/// Returns whether anybody still reads.
+pub fn write_line(text: &str) -> Result<bool> {
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        written => written.map(|()| true).context("cannot write the report"),
     }
+}
+
+/// Another process's text, without what a terminal would take for a command.
+pub fn plain(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
 }
 
 /// Prints a line that is no part of a report.

@@ -70,7 +70,7 @@ pub struct Options {
 
 fn trial_time(text: &str) -> Result<Duration, &'static str> {
     let is_sensible = |time: &Duration| !time.is_zero() && *time <= Duration::from_mins(1);
-    let time = iwarp_rnic::settings::parse_time(text).filter(is_sensible);
+    let time = iwarp_rnic::units::parse_time(text).filter(is_sensible);
     time.ok_or("expected a time of up to a minute, such as 100ms or 2s")
 }
 

@@ -16,8 +16,12 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueHint};
 use iwarp_abi::LIBRARIES;
+use iwarp_rnic::{settings, units};
 
-use crate::{options::Wire, output};
+use crate::{
+    options::{Usage, Wire},
+    output,
+};
 
 /// AddressSanitizer would abort a program in which any library is loaded before its own.
 const ALLOW_PRELOAD: &str = "verify_asan_link_order=0";
@@ -42,19 +46,31 @@ pub struct Options {
     /// Unpack the libraries here, readable by all [default: a private folder in ~/.cache]
     #[arg(long, value_name = "DIR", env = "IWARP_LIB_DIR", value_hint = ValueHint::DirPath)]
     lib_dir: Option<OsString>,
+    /// Let `iwarp stat` and `iwarp fault` reach the program [default: on] [env: IWARP_CONTROL]
+    #[arg(long, value_name = "on|off", value_parser = switch, overrides_with = "control")]
+    control: Option<bool>,
     #[command(flatten)]
     wire: Wire,
+}
+
+fn switch(text: &str) -> Result<bool, &'static str> {
+    units::parse_switch(text.trim()).ok_or("expected on|off")
 }
 
 pub fn run(options: &Options) -> Result<()> {
     ensure!(!LIBRARIES.is_empty(), "`iwarp run` needs a build for glibc on x86-64 or AArch64");
     // A wrong value is better reported now than from inside the program.
     let config = options.wire.config()?;
-    iwarp_rnic::settings::prepare_pcap(&config)?;
+    if options.control.is_none() {
+        settings::control_from_env().map_err(|invalid| Usage(invalid.to_string()))?;
+    }
+    settings::prepare_pcap(&config)?;
     let chosen = options.lib_dir.as_ref().filter(|folder| !folder.is_empty());
     let folder = folder::unpack(chosen.map(Path::new))?;
     let mut variables = loader_variables(&folder);
     variables.extend(options.wire.variables().map(|(name, value)| (name, value.into())));
+    variables
+        .extend(options.control.map(|is_on| (settings::CONTROL.into(), is_on.to_string().into())));
     // Its path is absolute by now, so that processes in any directory share the file.
     if let Some(path) = &config.pcap {
         variables.retain(|(name, _)| name != PCAP);

@@ -254,6 +254,26 @@ impl<T> Connection<T> {
         self.end.as_ref()
     }
 
+    /// Its RDMAP stream, to look at.
+    #[inline]
+    pub fn stream(&self) -> &Stream<T> {
+        &self.stream
+    }
+
+    /// What the connection itself, and not one of its requests, needs from the peer.
+    pub fn wait(&self) -> Option<Wait> {
+        match &self.phase {
+            Phase::Idle | Phase::Closed => None,
+            Phase::AwaitingReply { .. } => Some(Wait::Reply),
+            Phase::Open(Open { sender: Sender::Gated(_), .. }) => Some(Wait::FirstFrame),
+            Phase::Open(Open { sender: Sender::Finished, .. }) => Some(Wait::Disconnect),
+            Phase::Open(open) => {
+                let is_unfinished = open.mid_frame || self.stream.is_mid_message();
+                (is_unfinished && !self.awaits_receive()).then_some(Wait::Frame)
+            }
+        }
+    }
+
     /// Queues a request. It is held until the connection may send, and flushed if it never may.
     #[inline]
     pub fn post(&mut self, request: Request<T>, host: &mut impl Host<Tag = T>) {

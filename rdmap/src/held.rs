@@ -21,9 +21,18 @@ impl Held {
         self.0.put_slice(segment);
     }
 
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        let mut rest = &self.0[..];
+        std::iter::from_fn(move || {
+            let (len, behind) = rest.split_first_chunk()?;
+            let segment;
+            (segment, rest) = behind.split_at(u32::from_be_bytes(*len) as usize);
+            Some(segment)
+        })
+    }
+
     pub(crate) fn front(&self) -> Option<&[u8]> {
-        let (len, rest) = self.0.split_first_chunk()?;
-        Some(&rest[..u32::from_be_bytes(*len) as usize])
+        self.iter().next()
     }
 
     pub(crate) fn pop(&mut self) {

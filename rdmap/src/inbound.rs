@@ -41,7 +41,7 @@ pub(crate) struct Inbound {
     response: ddp::Coverage,
     started: bool,
     hide_empty_send: bool,
-    held: Held,
+    pub(crate) held: Held,
 }
 
 impl Default for Inbound {
@@ -272,11 +272,15 @@ impl<T> Stream<T> {
     ) -> Result<(), Failure> {
         debug_assert_eq!(arriving.remaining(), 0);
         let Arriving { header, opcode, len, .. } = arriving;
+        if !matches!(arriving.destination, Destination::Control { .. }) {
+            self.received.bytes += u64::from(len);
+        }
         let finished = match header {
             Header::Tagged(header) if opcode == Opcode::Write => {
                 let written = self.inbound.writing.take().unwrap_or(0).wrapping_add(len);
                 self.inbound.writing = (!header.last).then_some(written);
                 self.inbound.written = written;
+                self.received.messages += u64::from(header.last && written > 0);
                 Ok(())
             }
             Header::Tagged(header) => self.read_response(header.last, len, host),

@@ -21,6 +21,7 @@ mod requester;
 mod responder;
 mod stream;
 mod terminate;
+mod traffic;
 mod wire;
 
 pub use atomic::{Atomic, AtomicRequest, AtomicResponse};
@@ -36,3 +37,4 @@ pub use read::ReadRequest;
 pub use request::{Operation, Remote, Request};
 pub use stream::{ReadDepths, Stream};
 pub use terminate::{Offender, Terminate};
+pub use traffic::Traffic;

@@ -81,6 +81,7 @@ impl<T> Stream<T> {
         let segment = sending.message.as_mut().and_then(|message| message.next_segment(mulpdu));
         let (framed, is_last) = if let Some(segment) = segment {
             done = segment.offset;
+            self.sent.bytes += u64::from(segment.len);
             let source = match origin {
                 Origin::Request(ticket) => {
                     Some(Source::Request(&self.requester.request(ticket).tag, done))
@@ -147,6 +148,7 @@ impl<T> Stream<T> {
                 let (sink, control) = (read.sink, Opcode::ReadResponse.control());
                 let message = Message::tagged(sink.stag, sink.offset, control, read.len);
                 let message = Some(message.in_whole_words(read.source.offset));
+                self.sent.messages += u64::from(read.len > 0);
                 self.sending = Some(Sending { origin: Origin::Read(read), message, tail: None });
                 return Ok(());
             }
@@ -155,6 +157,7 @@ impl<T> Stream<T> {
                 .map_err(|cause| Terminate { offender: Some(segment.clone()), ..cause.into() })?,
         };
         let tail = Some(self.control(Opcode::AtomicResponse, &response.encode()).0);
+        self.sent.messages += 1;
         self.sending = Some(Sending { origin: Origin::Atomic, message: None, tail });
         Ok(())
     }
@@ -202,6 +205,11 @@ impl<T> Stream<T> {
                 self.requester.retire(self.transmitted, host);
                 return Ok(());
             }
+        };
+        self.sent.messages += match operation {
+            Operation::Send { .. } | Operation::Atomic(..) => 1,
+            Operation::Immediate { .. } => 1 + u64::from(len > 0),
+            _ => u64::from(len > 0),
         };
         self.sending = Some(Sending { origin: Origin::Request(ticket), message, tail });
         Ok(())

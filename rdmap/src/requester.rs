@@ -105,6 +105,10 @@ impl<T> Requester<T> {
         self.outstanding.iter_mut().find(|request| request.is_read == is_read)
     }
 
+    pub(crate) fn unanswered(&self) -> usize {
+        self.outstanding.iter().filter(|request| request.ticket.is_some()).count()
+    }
+
     pub(crate) fn is_mid_response(&self) -> bool {
         self.outstanding.iter().any(|request| request.arrived > 0)
     }

@@ -3,8 +3,8 @@
 use iwarp_ddp as ddp;
 
 use crate::{
-    Host, Request, Stag, inbound::Inbound, opcode::QUEUES, outbound::Sending, requester::Requester,
-    responder::Responder,
+    Host, Request, Stag, Traffic, inbound::Inbound, opcode::QUEUES, outbound::Sending,
+    requester::Requester, responder::Responder,
 };
 
 /// How many Reads and atomics may be outstanding in each direction (RFC 5040 §6.1).
@@ -30,6 +30,8 @@ pub struct Stream<T> {
     /// How much of the stream the transport has taken.
     pub(crate) transmitted: u64,
     pub(crate) sink: Stag,
+    pub(crate) sent: Traffic,
+    pub(crate) received: Traffic,
 }
 
 impl<T> Stream<T> {
@@ -48,6 +50,8 @@ impl<T> Stream<T> {
             responder_is_next: true,
             transmitted: 0,
             sink,
+            sent: Traffic::default(),
+            received: Traffic::default(),
         }
     }
 

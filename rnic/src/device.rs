@@ -1,6 +1,7 @@
 //! The device: the owner of what all its objects share, and the way to create them.
 
 mod lifecycle;
+mod opening;
 
 use std::{fmt, io, sync::Arc};
 
@@ -18,9 +19,12 @@ use crate::{
         request::{Handshake, Incoming},
         verbs_qp::VerbsQp,
     },
+    context::Context,
+    control::Server,
     error::Error,
+    lock_order, log,
     memory::{keys::KeyTable, pd::Pd},
-    progress::worker::Workers,
+    os::process::Generation,
     qp::{QpOptions, QueuePair},
     queue::{
         cq::{CompletionQueue, Notice},
@@ -28,18 +32,35 @@ use crate::{
         srq::SharedReceiveQueue,
     },
     rc::{event::Event, semantics::Semantics},
+    stats::Stats,
+    sync::Mutex,
 };
 
 /// The software RNIC. A process has [one](Self::get).
 pub struct Device {
-    workers: Arc<Workers>,
+    context: Arc<Context>,
     keys: Arc<KeyTable>,
     qpns: Arc<QpnTable>,
+    opened: Mutex<lock_order::Opening, Option<Opened>>,
+}
+
+/// The device as one process has opened it.
+struct Opened {
+    by: Generation,
+    _server: Option<Arc<Server>>,
 }
 
 impl Device {
     /// The name under which it appears among a host's devices.
     pub const NAME: &str = "iwarp0";
+
+    /// Its figures. This walks all its objects, and takes the lock of each in turn.
+    pub fn stats(&self) -> Stats {
+        let mut stats = Stats { failures: log::recent(), ..Stats::default() };
+        self.context.registry.objects().for_each(|object| object.report(&mut stats));
+        self.keys.report(&mut stats);
+        stats
+    }
 
     /// A new protection domain.
     pub fn create_pd(&self) -> Pd {
@@ -47,17 +68,17 @@ impl Device {
     }
 
     /// A CQ for `capacity` completions.
-    pub fn create_cq<T>(
+    pub fn create_cq<T: Send + 'static>(
         &self,
         capacity: u32,
         observer: impl Fn(Notice) + Send + Sync + 'static,
     ) -> Result<CompletionQueue<T>, Error> {
-        CompletionQueue::new(self.workers.clone(), capacity, observer)
+        CompletionQueue::new(&self.context, capacity, observer)
     }
 
     /// An SRQ of `depth` receives. `observer` is called when it falls below its
     /// [limit](SharedReceiveQueue::set_limit).
-    pub fn create_srq<T>(
+    pub fn create_srq<T: Send + 'static>(
         &self,
         pd: &Pd,
         depth: u32,
@@ -66,7 +87,7 @@ impl Device {
         observer: impl Fn() + Send + Sync + 'static,
     ) -> Result<SharedReceiveQueue<T>, Error> {
         let rq = ReceiveQueue::new(depth, max_sges, semantics.defers_key_errors)?;
-        Ok(SharedReceiveQueue::new(pd, rq, observer))
+        Ok(SharedReceiveQueue::new(&self.context, pd, rq, observer))
     }
 
     /// An idle QP, whose completions bear a `qpn` of the caller's choice.
@@ -76,7 +97,7 @@ impl Device {
         qpn: u32,
         observer: impl Fn(Event<'_>) + Send + Sync + 'static,
     ) -> Result<QueuePair<T>, Error> {
-        QueuePair::new(self.workers.clone(), options, qpn, Arc::new(observer))
+        QueuePair::new(&self.context, options, qpn, Arc::new(observer))
     }
 
     /// A QP with a number of the device's and the states of verbs. `config` applies if it is
@@ -92,7 +113,7 @@ impl Device {
         // The program's `rnr_retry` comes too late for the connection's set-up.
         options.semantics.apply_rnr_retry(&mut config, None);
         let qp = self.create_qp(options, qpn.number, observer)?;
-        Ok(VerbsQp::new(qp, qpn, self.workers.clone(), config))
+        Ok(VerbsQp::new(qp, qpn, self.context.clone(), config))
     }
 
     /// Listens on `port`, and hands each valid connection request to `observer`.
@@ -102,14 +123,14 @@ impl Device {
         config: &Config,
         observer: impl Fn(Incoming) + Send + Sync + 'static,
     ) -> io::Result<Listener> {
-        Listener::new(self.workers.clone(), port, config, Arc::new(observer))
+        Listener::new(self.context.clone(), port, config, Arc::new(observer))
     }
 
     /// Waits for the request on a TCP connection that the application may have used before
     /// (RFC 5044 §7.1.3).
     pub fn await_request(&self, tcp: Tcp, config: &Config) -> Result<Incoming, End> {
         CaptureFile::prepare(config)?;
-        Handshake::new(self.workers.clone(), Carrier::Tcp(tcp), Arc::new(config.clone())).wait()
+        Handshake::new(self.context.clone(), Carrier::Tcp(tcp), Arc::new(config.clone())).wait()
     }
 }
 

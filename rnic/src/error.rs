@@ -31,6 +31,9 @@ pub enum Error {
     /// The arguments make no sense together, or not at this stage.
     #[error("{0}")]
     Invalid(&'static str),
+    /// A variable or a fault has a wrong value.
+    #[error("{0}")]
+    Setting(String),
     /// A startup frame cannot be built.
     #[error(transparent)]
     Mpa(#[from] iwarp_mpa::Error),

@@ -21,9 +21,15 @@ pub mod sync;
 
 mod error;
 
+pub mod units;
+
+pub mod stats;
+
 mod os;
 
 pub mod log;
+
+mod registry;
 
 mod pool;
 
@@ -32,6 +38,8 @@ mod memory;
 mod carrier;
 
 mod progress;
+
+mod context;
 
 mod queue;
 
@@ -42,6 +50,8 @@ mod qp;
 mod cm;
 
 pub mod settings;
+
+pub mod control;
 
 mod device;
 

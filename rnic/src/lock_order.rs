@@ -45,6 +45,8 @@ ranks! {
     CmId,
     /// rdma_cm's default PD.
     DefaultPd,
+    /// The opening of the device.
+    Opening,
     /// A listener, a dialer or a timeout.
     Listener,
     /// A QP, with its connection.
@@ -77,9 +79,11 @@ ranks! {
     Events,
     /// A few fields of one object, such as a free list or a count.
     Leaf,
+    /// The list of the device's objects.
+    Registry,
     /// Scratch buffers.
     Spares,
-    /// The counts of repeated warnings.
+    /// The last warnings, and the counts of repeated ones.
     Log,
     /// The table of our descriptors.
     Descriptors,
@@ -87,7 +91,7 @@ ranks! {
 
 thread_local! {
     /// One bit for each rank that this thread holds.
-    static HELD: Cell<u32> = const { Cell::new(0) };
+    static HELD: Cell<u64> = const { Cell::new(0) };
 }
 
 /// Panics in a debug build if this thread may not wait for a lock of rank `R`.
@@ -123,7 +127,7 @@ pub fn foreign<T>(call: impl FnOnce() -> T) -> T {
 
 /// This thread's record of a lock that it holds. It is empty in a release build.
 #[derive(Debug)]
-pub(crate) struct Held(#[cfg(debug_assertions)] u32);
+pub(crate) struct Held(#[cfg(debug_assertions)] u64);
 
 impl Held {
     #[inline]

@@ -1,7 +1,7 @@
 //! Warnings for the user. A peer can cause any number, so repeats are counted and not printed.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, VecDeque},
     fmt::Display,
     io,
     net::{IpAddr, SocketAddr},
@@ -14,6 +14,7 @@ use iwarp_rdmap::Cause;
 use crate::{
     lock_order,
     os::process::Generation,
+    stats::Failure,
     sync::{Mutex, MutexGuard},
 };
 
@@ -23,26 +24,51 @@ pub const FAILURES: &str = "iwarp_rnic::failures";
 /// How long a warning stays quiet. A repeat after that is printed, with the count.
 const QUIET: Duration = Duration::from_secs(600);
 const MAX_KINDS: usize = 256;
+const MAX_RECENT: usize = 16;
 const OVERFLOW: &str = "there are too many different warnings to print; IWARP_LOG=info shows all";
 
 /// A warning's host and text, and whether it is one of the [`FAILURES`].
 type Kind = (Option<IpAddr>, String, bool);
 
-pub(crate) struct Repeats {
+struct Repeats {
     printed: Instant,
     count: u64,
     generation: Generation,
 }
 
-static SEEN: Mutex<lock_order::Log, BTreeMap<Kind, Repeats>> = Mutex::new(BTreeMap::new());
+pub(crate) struct Seen {
+    kinds: BTreeMap<Kind, Repeats>,
+    recent: VecDeque<(Generation, Instant, Failure)>,
+}
 
-pub(crate) fn freeze() -> MutexGuard<'static, BTreeMap<Kind, Repeats>> {
+static SEEN: Mutex<lock_order::Log, Seen> =
+    Mutex::new(Seen { kinds: BTreeMap::new(), recent: VecDeque::new() });
+
+pub(crate) fn freeze() -> MutexGuard<'static, Seen> {
     SEEN.lock()
+}
+
+/// The last warnings of this process, the oldest first.
+pub(crate) fn recent() -> Vec<Failure> {
+    let seen = SEEN.lock();
+    let ours = seen.recent.iter().filter(|(generation, ..)| generation.is_current());
+    ours.map(|(_, time, failure)| Failure { age: time.elapsed(), ..failure.clone() }).collect()
+}
+
+fn remember(peer: Option<SocketAddr>, text: String) {
+    let (generation, failure) =
+        (Generation::current(), Failure { peer, text, age: Duration::ZERO });
+    let recent = &mut SEEN.lock().recent;
+    if recent.len() == MAX_RECENT {
+        recent.pop_front();
+    }
+    recent.push_back((generation, Instant::now(), failure));
 }
 
 /// Logs `text`, which says what has happened and what to change.
 #[cold]
 pub fn warn(peer: Option<SocketAddr>, text: impl Display) {
+    remember(peer, text.to_string());
     log(peer, text.to_string(), false);
 }
 
@@ -51,10 +77,12 @@ pub fn warn(peer: Option<SocketAddr>, text: impl Display) {
 pub(crate) fn failure(peer: Option<SocketAddr>, end: &End, was_up: bool, fault: Option<&str>) {
     let what = if was_up { "the connection was lost" } else { "no connection was made" };
     let text = match fault {
-        Some(fault) => format!("{what}: a request failed on this side: {fault}"),
+        Some(_) => format!("{what}: a request failed on this side"),
         None => format!("{what}: {end}; {}", remedy(end)),
     };
-    log(peer, text, true);
+    // The fault may name a key, which is for the log alone.
+    remember(peer, text.clone());
+    log(peer, fault.map_or_else(|| text.clone(), |fault| format!("{text}: {fault}")), true);
 }
 
 /// Logs `error` if it is a limit of the process or the host.
@@ -68,7 +96,8 @@ fn log(peer: Option<SocketAddr>, text: String, is_failure: bool) {
     let (now, generation) = (Instant::now(), Generation::current());
     let mut kind = (peer.map(|peer| peer.ip()), text, is_failure);
     let line = line(peer, &kind.1, 0);
-    let mut seen = SEEN.lock();
+    let mut guard = SEEN.lock();
+    let seen = &mut guard.kinds;
     if seen.len() >= MAX_KINDS && !seen.contains_key(&kind) {
         seen.retain(|_, repeats| repeats.count > 0 || now - repeats.printed < QUIET);
         if seen.len() >= MAX_KINDS {
@@ -78,13 +107,13 @@ fn log(peer: Option<SocketAddr>, text: String, is_failure: bool) {
     let count = match seen.get_mut(&kind).filter(|repeats| repeats.generation == generation) {
         Some(repeats) if now - repeats.printed < QUIET => {
             repeats.count += 1;
-            drop(seen);
+            drop(guard);
             return tracing::info!("{line}");
         }
         repeats => repeats.map_or(0, |repeats| repeats.count),
     };
     seen.insert(kind.clone(), Repeats { printed: now, count: 0, generation });
-    drop(seen);
+    drop(guard);
     print(self::line(kind.0.and(peer), &kind.1, count), kind.2);
 }
 
@@ -96,11 +125,11 @@ impl Repeats {
 
 /// Whether there are counts that have not been printed. A signal handler may call this.
 pub(crate) fn has_counts() -> bool {
-    SEEN.try_lock().is_some_and(|seen| seen.values().any(Repeats::is_unprinted))
+    SEEN.try_lock().is_some_and(|seen| seen.kinds.values().any(Repeats::is_unprinted))
 }
 
 pub(crate) fn print_counts() {
-    let seen = std::mem::take(&mut *SEEN.lock());
+    let seen = std::mem::take(&mut SEEN.lock().kinds);
     for ((host, text, is_failure), repeats) in seen {
         if repeats.is_unprinted() {
             print(line(host, &text, repeats.count), is_failure);

@@ -11,4 +11,5 @@ pub(crate) mod process;
 pub(crate) mod tcp;
 pub(crate) mod thread;
 pub(crate) mod timer;
+pub(crate) mod unix;
 pub(crate) mod vectored;

@@ -18,11 +18,11 @@ use crate::{
             stream::Tcp,
         },
     },
+    context::Context,
     error::Error,
     limits,
     memory::{access::Scope, pd::Pd, rights::Access},
     os::clock,
-    progress::worker::Workers,
     queue::{
         cq::CompletionQueue, receiver::Receiver, rq::ReceiveQueue, sq::SendQueue,
         srq::SharedReceiveQueue,
@@ -36,6 +36,7 @@ use crate::{
         posting::Posting,
         semantics::Semantics,
     },
+    registry::Entry,
 };
 
 /// How much a QP holds. A slot is free again when its completion has been polled, or its request
@@ -83,11 +84,14 @@ pub(crate) struct Progress {
 ///
 /// Requests can be posted at once, and are held until it is connected. Dropping it ends the
 /// connection without completions or events. What has been sent still reaches the peer.
-pub struct QueuePair<T: Send + 'static>(Arc<QpLock<T>>);
+pub struct QueuePair<T: Send + 'static> {
+    connection: Arc<QpLock<T>>,
+    _entry: Entry,
+}
 
 impl<T: Send + 'static> QueuePair<T> {
     pub(crate) fn new(
-        workers: Arc<Workers>,
+        context: &Arc<Context>,
         options: QpOptions<T>,
         qpn: u32,
         observer: Observer,
@@ -100,15 +104,17 @@ impl<T: Send + 'static> QueuePair<T> {
             None => ReceiveQueue::new(capacity.receives, capacity.receive_sges, defers)?,
         };
         pd.add_qp();
-        Ok(Self(Arc::new_cyclic(|itself: &Weak<QpLock<T>>| {
+        let connection = Arc::new_cyclic(|itself: &Weak<QpLock<T>>| {
             let outbox = Outbox::new(send_cq, recv_cq, srq.is_some(), observer);
             let receiver =
                 srq.map_or(Receiver::own(rq), |srq| Receiver::shared(srq, itself.clone()));
-            let (scope, session) = (Scope::new(pd), Session::default());
-            let host = Host { qpn, semantics, scope, sq, receiver, outbox, session };
-            let drivers = Drivers { workers, handler: itself.clone(), member: itself.clone() };
+            let (context, scope, session) = (context.clone(), Scope::new(pd), Session::default());
+            let host = Host { context, qpn, semantics, scope, sq, receiver, outbox, session };
+            let drivers = Drivers { handler: itself.clone(), member: itself.clone() };
             QpLock::new(Connection::new(host, drivers))
-        })))
+        });
+        let object: Weak<QpLock<T>> = Arc::downgrade(&connection);
+        Ok(Self { connection, _entry: context.registry.enter(object) })
     }
 
     /// Starts to connect to `peer`. The outcome is an [`Event`](crate::Event), even if it is known
@@ -186,7 +192,7 @@ impl<T: Send + 'static> QueuePair<T> {
     fn idle(&self, config: &Config) -> Result<QpGuard<'_, T>, Error> {
         let depth = config.read_depths.ird.max(config.read_depths.ord);
         Error::check_limit("the read depth", depth.into(), limits::READ_DEPTH.into())?;
-        let connection = self.0.lock();
+        let connection = self.connection.lock();
         match connection.protocol.stage() {
             Stage::Idle => Ok(connection),
             _ => Err(Error::Invalid("the queue pair has already been connected or closed")),
@@ -195,22 +201,22 @@ impl<T: Send + 'static> QueuePair<T> {
 
     /// Until the next reset, follows InfiniBand's rules.
     pub(crate) fn use_infiniband_semantics(&self) {
-        let semantics = &mut self.0.lock().host.semantics;
+        let semantics = &mut self.connection.lock().host.semantics;
         *semantics = semantics.with_infiniband(true);
     }
 
     /// Until the next reset, lets the peer use only these rights of any region.
     pub(crate) fn set_remote_rights(&self, rights: Access) {
-        self.0.lock().host.scope.remote_rights = rights;
+        self.connection.lock().host.scope.remote_rights = rights;
     }
 
     /// Whether the SQ holds an unfinished request.
     pub(crate) fn has_sends(&self) -> bool {
-        self.0.lock().protocol.pending() > 0
+        self.connection.lock().protocol.pending() > 0
     }
 
     pub(crate) fn progress(&self) -> Progress {
-        let Host { session, semantics, .. } = &self.0.lock().host;
+        let Host { session, semantics, .. } = &self.connection.lock().host;
         Progress {
             cm_depths: session.read_depths.filter(|_| !semantics.is_infiniband()),
             is_established: matches!(session.report, Report::Established),
@@ -221,22 +227,22 @@ impl<T: Send + 'static> QueuePair<T> {
     /// Opens a batch of posts, which leave together when it is dropped.
     #[inline]
     pub fn posting(&self) -> Posting<'_, T> {
-        Posting::new(self.0.lock())
+        Posting::new(self.connection.lock())
     }
 
     /// How far the connection has come.
     pub fn stage(&self) -> Stage {
-        self.0.lock().protocol.stage()
+        self.connection.lock().protocol.stage()
     }
 
     /// The two ends of the connection, once it has been started.
     pub fn addresses(&self) -> Option<Addresses> {
-        self.0.lock().host.session.addresses
+        self.connection.lock().host.session.addresses
     }
 
     /// Starts an orderly close, which first finishes what has been posted.
     pub fn disconnect(&self) {
-        let mut connection = self.0.lock();
+        let mut connection = self.connection.lock();
         match connection.host.semantics.disconnects_when_up {
             true => connection.protocol.disconnect_when_up(clock::now()),
             false => connection.protocol.disconnect(clock::now()),
@@ -247,21 +253,21 @@ impl<T: Send + 'static> QueuePair<T> {
     /// Ends the connection now, for the reason given. Every request is flushed, and so is each that
     /// is posted later.
     pub fn abort(&self, end: End) {
-        self.0.lock().abort(end);
+        self.connection.lock().abort(end);
     }
 
     /// Ends the connection without completions or events, and becomes idle again. No observer hears
     /// of that connection once this has returned, so none may call it.
     pub(crate) fn reset(&self) {
-        self.0.lock().close_silently();
-        self.0.wait_for_deliveries();
-        self.0.lock().reset();
+        self.connection.lock().close_silently();
+        self.connection.wait_for_deliveries();
+        self.connection.lock().reset();
     }
 }
 
 impl<T: Send + 'static> Drop for QueuePair<T> {
     fn drop(&mut self) {
-        let mut connection = self.0.lock();
+        let mut connection = self.connection.lock();
         connection.close_silently();
         connection.withdraw_completions();
         connection.host.scope.pd.remove_qp();

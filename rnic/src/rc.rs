@@ -7,6 +7,7 @@ mod coalesce;
 pub(crate) mod connection;
 pub(crate) mod event;
 pub(crate) mod host;
+mod inspect;
 pub(crate) mod linger;
 pub(crate) mod link;
 pub(crate) mod lock;

@@ -1,10 +1,14 @@
 //! The fields of a [`Config`] by name, for command lines and the environment.
 
-use std::{env, io, path, time::Duration};
+use std::{env, ffi::OsString, io, path, time::Duration};
 
 use iwarp_cm::{Config, Established, Revision, Rtr, RtrSet};
 
-use crate::{carrier::capture::file::CaptureFile, rc::semantics::Semantics};
+use crate::{
+    carrier::capture::file::CaptureFile,
+    rc::semantics::Semantics,
+    units::{parse_size, parse_switch, parse_time},
+};
 
 /// One field of a [`Config`].
 #[derive(Debug)]
@@ -47,13 +51,13 @@ macro_rules! setting {
 
 /// Every setting.
 pub static SETTINGS: &[Setting] = &[
-    setting!("crc", SWITCH, "Ask for CRCs; either side can [default: on]", crc = switch),
-    setting!("markers", SWITCH, "Ask the peer for markers [default: off]", markers = switch),
+    setting!("crc", SWITCH, "Ask for CRCs; either side can [default: on]", crc = parse_switch),
+    setting!("markers", SWITCH, "Ask the peer for markers [default: off]", markers = parse_switch),
     setting!(
         "large-frames",
         SWITCH,
         "Send frames larger than a TCP segment; for software peers [default: off]",
-        large_frames = switch
+        large_frames = parse_switch
     ),
     setting!("mpa-rev", "1|2", "The highest MPA revision [default: 2]", revision = revision),
     setting!(
@@ -142,15 +146,31 @@ impl Setting {
     /// Sets its field of `config` from its variable, if that is set and not empty.
     pub fn apply_variable(&self, config: &mut Config) -> Result<(), InvalidSetting> {
         let name = self.variable();
-        let Some(value) = env::var_os(&name).filter(|value| !value.is_empty()) else {
-            return Ok(());
-        };
-        let Some(text) = value.to_str() else {
-            let value = value.display().to_string();
-            return Err(InvalidSetting { name, value, choices: "UTF-8 text" });
-        };
-        self.apply(config, text).map_err(|it| InvalidSetting { name, ..it })
+        let Some(text) = variable(&name)? else { return Ok(()) };
+        self.apply(config, &text).map_err(|it| InvalidSetting { name, ..it })
     }
+}
+
+/// The value of a variable, unless it is unset or empty.
+fn variable(name: &str) -> Result<Option<String>, InvalidSetting> {
+    let value = env::var_os(name).filter(|value| !value.is_empty());
+    value.map(OsString::into_string).transpose().map_err(|value| {
+        let (name, value) = (name.into(), value.display().to_string());
+        InvalidSetting { name, value, choices: "UTF-8 text" }
+    })
+}
+
+/// The variable that turns the socket of `iwarp stat` and `iwarp fault` off.
+pub const CONTROL: &str = "IWARP_CONTROL";
+
+/// Whether the process is to have that socket.
+pub fn control_from_env() -> Result<bool, InvalidSetting> {
+    let Some(value) = variable(CONTROL)? else { return Ok(true) };
+    parse_switch(value.trim()).ok_or(InvalidSetting {
+        name: CONTROL.into(),
+        value,
+        choices: SWITCH,
+    })
 }
 
 /// The default configuration, changed by the `IWARP_*` variables that are set and not empty.
@@ -183,48 +203,9 @@ pub fn prepare_pcap(config: &Config) -> io::Result<()> {
     CaptureFile::prepare(config)
 }
 
-/// Reads a number of bytes, such as `4096`, `64K` or `1MiB`. Every unit is a power of 1024.
-pub fn parse_size(text: &str) -> Option<u64> {
-    let (number, unit) = split_unit(text);
-    let shift = match unit.as_str() {
-        "" | "b" => 0,
-        "k" | "kb" | "kib" => 10,
-        "m" | "mb" | "mib" => 20,
-        "g" | "gb" | "gib" => 30,
-        _ => return None,
-    };
-    number.parse::<u64>().ok()?.checked_mul(1 << shift)
-}
-
-/// Reads a time, such as `5s`, `250ms` or `2min`. A bare number counts seconds.
-pub fn parse_time(text: &str) -> Option<Duration> {
-    let (number, unit) = split_unit(text);
-    let seconds = match unit.as_str() {
-        "ms" => 0.001,
-        "" | "s" => 1.0,
-        "m" | "min" => 60.0,
-        "h" => 3600.0,
-        _ => return None,
-    };
-    Duration::try_from_secs_f64(number.parse::<f64>().ok()? * seconds).ok()
-}
-
 fn timeout(text: &str) -> Option<Duration> {
     let is_endless = ["never", "none", "off"].iter().any(|word| text.eq_ignore_ascii_case(word));
     if is_endless { Some(Duration::MAX) } else { parse_time(text) }
-}
-
-fn split_unit(text: &str) -> (&str, String) {
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    (number.trim(), unit.trim().to_lowercase())
-}
-
-fn switch(text: &str) -> Option<bool> {
-    match text.to_lowercase().as_str() {
-        "on" | "1" | "true" | "yes" => Some(true),
-        "off" | "0" | "false" | "no" => Some(false),
-        _ => None,
-    }
 }
 
 fn revision(text: &str) -> Option<Revision> {

@@ -17,6 +17,12 @@ use crate::{
 /// Peers learn a region's address, so by default they learn only its place within a page.
 const PAGE: u64 = 4096;
 
+/// The software RNIC, opened.
+pub(crate) fn software() -> Result<&'static rnic::Device> {
+    let device = rnic::Device::get();
+    device.open().map(|()| device).map_err(Error::from_rnic)
+}
+
 #[derive(Debug)]
 pub(crate) enum Device {
     Software,
@@ -26,7 +32,7 @@ pub(crate) enum Device {
 impl Device {
     pub(crate) fn domain(&self) -> Result<Domain> {
         match self {
-            Self::Software => Ok(Domain::Software(rnic::Device::get().create_pd())),
+            Self::Software => Ok(Domain::Software(software()?.create_pd())),
             Self::RdmaCore(device) => Ok(Domain::RdmaCore(device, device.domain()?)),
         }
     }

@@ -6,6 +6,7 @@ use iwarp_rnic::limits;
 
 use crate::{
     CompletionQueue, Config, Error, Listener, ProtectionDomain, Result, RtrSet, backend, rdma_core,
+    stats::Stats,
 };
 
 /// What a device can do, and how much.
@@ -182,6 +183,22 @@ impl Device {
     /// Listens for connections. Port 0 lets the system choose.
     pub fn listen(&self, address: SocketAddr, config: &Config) -> Result<Listener> {
         Listener::new(self, address, config)
+    }
+
+    /// What `iwarp stat` shows of this process: all its objects on the software device.
+    ///
+    /// ```
+    /// let device = iwarp::Device::software();
+    /// let _queue = device.completion_queue(16)?;
+    /// assert_eq!(device.stats()?.completion_queues[0].depth, 16);
+    /// # Ok::<(), iwarp::Error>(())
+    /// ```
+    pub fn stats(&self) -> Result<Stats> {
+        self.only_software("figures").map(iwarp_rnic::Device::stats)
+    }
+
+    fn only_software(&self, what: &'static str) -> Result<&'static iwarp_rnic::Device> {
+        if self.is_software() { backend::software() } else { Err(Error::Unsupported(what)) }
     }
 
     pub(crate) fn backend(&self) -> &backend::Device {

@@ -94,6 +94,7 @@ impl Error {
                 Self::Limit { what: PRIVATE_DATA_LEN, asked: len as u64, limit: max as u64 }
             }
             iwarp_rnic::Error::QueueFull => Self::QueueFull,
+            iwarp_rnic::Error::Setting(why) => Self::Setting(why),
             iwarp_rnic::Error::Io(error) => Self::Io(error),
             other => Self::Invalid(other.to_string()),
         }

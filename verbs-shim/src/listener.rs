@@ -36,6 +36,9 @@ pub struct Listener {
 
 impl Listener {
     pub(crate) fn new(device: &Device, address: SocketAddr, config: &Config) -> Result<Self> {
+        if device.is_software() {
+            backend::software()?;
+        }
         let requests = Arc::new(Events::new());
         let (queue, owner, settings) = (requests.clone(), device.clone(), config.clone());
         let observer = move |backend| {

@@ -54,6 +54,7 @@ pub(super) fn copy_text(field: &mut [c_char], text: &str) {
 impl Context {
     pub(crate) fn open() -> Result<Arc<Self>> {
         let (settings, events) = (Settings::read()?, Arc::new(EventQueue::default()));
+        Device::get().open()?;
         let mut public = verbs_context {
             sz: size_of::<verbs_context>(),
             query_port: Some(query::query_port),

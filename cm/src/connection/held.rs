@@ -23,6 +23,8 @@ pub(super) struct Holding {
     /// Whether the end has to wait for every held message.
     delays_end: bool,
     has_warned: bool,
+    /// When the first of the messages became the first.
+    since: Option<Instant>,
     after_end: Option<AfterEnd>,
 }
 
@@ -43,6 +45,11 @@ impl<T> Connection<T> {
     #[inline]
     pub fn awaits_receive(&self) -> bool {
         self.stream.held_bytes() > 0
+    }
+
+    /// Since when no held message has found a receive.
+    pub fn held_since(&self) -> Option<Instant> {
+        self.holding.since.filter(|_| self.awaits_receive())
     }
 
     /// Whether more may be held. Otherwise TCP is left to push back.
@@ -74,6 +81,7 @@ impl<T> Connection<T> {
                 for timer in [Timer::NoReceive, Timer::NoReceiveWarning, Timer::LastCall] {
                     self.timers.stop(timer);
                 }
+                self.holding.since = None;
                 self.time_input(now);
             }
             Err(failure) => self.fail(failure.into()),
@@ -106,6 +114,7 @@ impl<T> Connection<T> {
         if !self.awaits_receive() {
             return;
         }
+        self.holding.since.get_or_insert(now);
         self.timers.start_if_stopped(Timer::NoReceive, now, self.config.timeouts.no_receive);
         if !self.holding.has_warned {
             self.timers.start_if_stopped(Timer::NoReceiveWarning, now, WARN_AFTER);

@@ -23,6 +23,7 @@ impl<T> Stream<T> {
             if !mem::take(&mut self.inbound.response).covers(read.len) {
                 return Err(Cause::STREAM_CATASTROPHE);
             }
+            self.received.messages += u64::from(read.len > 0);
             self.requester.answered(true);
             self.requester.retire(self.transmitted, host);
         }
@@ -44,6 +45,7 @@ impl<T> Stream<T> {
                 let invalidated = stag.map(|stag| invalidate(stag, host)).transpose();
                 let invalidated = invalidated.map_err(|cause| last.violation(cause))?;
                 self.inbound.written = 0;
+                self.received.messages += 1;
                 let solicited = last.opcode.is_solicited();
                 host.delivered(Delivery { len, solicited, invalidated, immediate: None });
             }
@@ -53,9 +55,12 @@ impl<T> Stream<T> {
         let buffer = mem::replace(&mut self.inbound.control[queue], [0; CONTROL_CAPACITY]);
         let payload = &buffer[..len as usize];
         let too_short = || last.violation(Cause::STREAM_CATASTROPHE);
+        self.received.messages +=
+            u64::from(!matches!(last.opcode, Opcode::ReadRequest | Opcode::Terminate));
         match last.opcode {
             Opcode::ReadRequest => {
                 let request = ReadRequest::parse(payload).ok_or_else(too_short)?;
+                self.received.messages += u64::from(request.len > 0);
                 self.responder.spare_slot &= request.len == 0 || !self.responder.is_empty();
                 if !self.responder.has_room() {
                     return Err(last.violation(Cause::NO_BUFFER));

@@ -15,6 +15,7 @@ use crate::{
     carrier::stream::{Addresses, Path, Shutdown, Stream},
     lock_order,
     os::vectored::{Sink, Source},
+    stats,
     sync::Mutex,
 };
 
@@ -138,5 +139,9 @@ impl Path for Pipe {
 
     fn undelivered(&self) -> usize {
         0
+    }
+
+    fn report(&self, stats: &mut stats::Connection) {
+        stats.carrier = Some("memory".into());
     }
 }

@@ -2,7 +2,10 @@
 
 use std::{io, net::SocketAddr, os::fd::BorrowedFd, time::Duration};
 
-use crate::os::vectored::{Sink, Source};
+use crate::{
+    os::vectored::{Sink, Source},
+    stats,
+};
 
 /// The segment size that every carrier allows, as every TCP does (RFC 9293 §3.7.1).
 pub(crate) const MIN_EMSS: usize = 536;
@@ -58,6 +61,9 @@ pub(crate) trait Path {
 
     /// How many of the bytes that have been sent the peer's host does not have yet.
     fn undelivered(&self) -> usize;
+
+    /// Fills in its name, and the figures that it has.
+    fn report(&self, stats: &mut stats::Connection);
 }
 
 #[inline]

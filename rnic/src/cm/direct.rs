@@ -21,10 +21,11 @@ use crate::{
         qpn::{self, Destination, Qpn},
         request::Incoming,
     },
+    context::Context,
     error::Error,
     limits, lock_order,
     memory::rights::Access,
-    progress::{timeout::Timeout, worker::Workers},
+    progress::timeout::Timeout,
     qp::QueuePair,
     sync::Mutex,
 };
@@ -50,7 +51,7 @@ pub struct PeerPath {
 /// A QP, with what it knows towards such a connection.
 pub(super) struct Direct<T: Send + 'static> {
     pub(super) qp: QueuePair<T>,
-    workers: Arc<Workers>,
+    context: Arc<Context>,
     config: Config,
     state: Mutex<lock_order::Direct, State>,
 }
@@ -101,7 +102,7 @@ impl<T: Send + 'static> Direct<T> {
     pub(super) fn new(
         qp: QueuePair<T>,
         qpn: Qpn,
-        workers: Arc<Workers>,
+        context: Arc<Context>,
         mut config: Config,
     ) -> Arc<Self> {
         // The program's read depths are not all known in time, and only ever ask for less.
@@ -109,7 +110,7 @@ impl<T: Send + 'static> Direct<T> {
         Arc::new_cyclic(|itself: &Weak<Self>| {
             qpn.group.as_ref().inspect(|group| group.add(qpn.number, itself.clone()));
             let state = State { qpn: Some(qpn), incarnation: 0, setup: None, early: Vec::new() };
-            Self { qp, workers, config, state: Mutex::new(state) }
+            Self { qp, context, config, state: Mutex::new(state) }
         })
     }
 
@@ -125,7 +126,7 @@ impl<T: Send + 'static> Direct<T> {
         };
         let (own, peer) = ((path.source, *number), (path.destination, path.dest_qpn));
         if peer < own {
-            group.listen(&self.workers, own.0, &self.config)?;
+            group.listen(&self.context, own.0, &self.config)?;
         }
         let step = Step::AwaitingRts { _timeout: self.after(AWAIT_RTS, &state, Self::start)? };
         let peer_check = self.after(self.config.timeouts.dead_peer, &state, Self::check_peer)?;
@@ -188,7 +189,7 @@ impl<T: Send + 'static> Direct<T> {
         step: fn(&Arc<Self>, &mut State),
     ) -> io::Result<Timeout> {
         let call = self.later(now, move |itself, state, ()| step(itself, state));
-        Ok(Timeout::new(self.workers.get()?, wait, move || call(())))
+        Ok(Timeout::new(self.context.workers.get()?, wait, move || call(())))
     }
 
     /// A peer may take as long as it likes, unless requests are waiting for it.
@@ -222,7 +223,11 @@ impl<T: Send + 'static> Direct<T> {
         }
         let local = SocketAddr::new(setup.own.0, 0);
         let peer = SocketAddr::new(setup.peer.0, qpn::port(setup.peer.1).unwrap_or_default());
-        match self.workers.get().map(|worker| Dialer::start(worker, local, peer, Box::new(dialed)))
+        match self
+            .context
+            .workers
+            .get()
+            .map(|worker| Dialer::start(worker, local, peer, Box::new(dialed)))
         {
             Ok(_dialer) => setup.step = Step::Dialing { _dialer },
             Err(error) => self.fail(error),

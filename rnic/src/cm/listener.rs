@@ -20,14 +20,17 @@ use crate::{
         },
     },
     cm::request::{Handshake, Incoming},
+    context::Context,
     lock_order, log,
     os::clock,
     progress::{
         policy::ACCEPTS_PER_TURN,
         poll_set::{Ready, Token},
         watch::Watch,
-        worker::{Handler, Next, Workers},
+        worker::{Handler, Next},
     },
+    registry::{Entry, Object},
+    stats::{self, Stats},
     sync::Mutex,
 };
 
@@ -40,15 +43,17 @@ type Observer = Arc<dyn Fn(Incoming) + Send + Sync>;
 pub struct Listener {
     shared: Arc<Shared>,
     address: SocketAddr,
+    _entry: Entry,
 }
 
 struct Shared(Mutex<lock_order::Listener, Option<State>>);
 
 struct State {
     acceptor: Arc<Acceptor>,
+    address: SocketAddr,
     watch: Watch,
     itself: Weak<Shared>,
-    workers: Arc<Workers>,
+    context: Arc<Context>,
     /// Each handshake and each undecided request holds a reference, by which they are counted.
     config: Arc<Config>,
     /// The oldest first.
@@ -60,7 +65,7 @@ struct State {
 
 impl Listener {
     pub(crate) fn new(
-        workers: Arc<Workers>,
+        context: Arc<Context>,
         port: Port,
         config: &Config,
         observer: Observer,
@@ -70,12 +75,22 @@ impl Listener {
         let acceptor = Arc::new(Acceptor::listen(port)?);
         let shared = Arc::new(Shared(Mutex::new(None)));
         let itself = Arc::downgrade(&shared);
-        let watch = Watch::new(workers.get()?, itself.clone(), Some(acceptor.clone()));
+        let watch = Watch::new(context.workers.get()?, itself.clone(), Some(acceptor.clone()));
+        let _entry = context.registry.enter(itself.clone());
         let (config, (handshakes, requests)) = (Arc::new(config.clone()), Default::default());
-        let state =
-            State { acceptor, watch, itself, workers, config, handshakes, requests, observer };
+        let state = State {
+            acceptor,
+            address,
+            watch,
+            itself,
+            context,
+            config,
+            handshakes,
+            requests,
+            observer,
+        };
         shared.0.lock().insert(state).watch.set_interest(Ready::INPUT)?;
-        Ok(Self { shared, address })
+        Ok(Self { shared, address, _entry })
     }
 
     /// The address, with the port that the system chose.
@@ -138,7 +153,7 @@ impl State {
     }
 
     fn begin_handshake(&mut self, carrier: Carrier) {
-        let mut handshake = Handshake::new(self.workers.clone(), carrier, self.config.clone());
+        let mut handshake = Handshake::new(self.context.clone(), carrier, self.config.clone());
         if !self.read(&mut handshake) {
             return;
         }
@@ -216,5 +231,15 @@ impl Handler for Shared {
             state.handshakes.clear();
             let _ = state.watch.set_interest(Ready::empty());
         }
+    }
+}
+
+impl Object for Shared {
+    fn report(&self, stats: &mut Stats) {
+        stats.listeners.extend(self.0.lock().as_ref().map(|state| stats::Listener {
+            address: state.address,
+            handshakes: state.handshakes.len() as u64,
+            undecided: state.undecided() as u64,
+        }));
     }
 }

@@ -15,9 +15,9 @@ use iwarp_cm::Config;
 use crate::{
     carrier::tcp::port::{Port, PortOptions},
     cm::{hello::Hello, listener::Listener, request::Incoming},
+    context::Context,
     lock_order, log,
     os::process::Generation,
-    progress::worker::Workers,
     sync::{Mutex, MutexGuard},
 };
 
@@ -81,7 +81,7 @@ impl Group {
     /// Listens on this one address.
     pub(super) fn listen(
         self: &Arc<Self>,
-        workers: &Arc<Workers>,
+        context: &Arc<Context>,
         address: IpAddr,
         config: &Config,
     ) -> io::Result<()> {
@@ -89,7 +89,7 @@ impl Group {
             let local = (address, self.reserved.address().port()).into();
             let (port, group) = (Port::bind(local, PortOptions::default())?, Arc::downgrade(self));
             let observer = move |incoming| _ = group.upgrade().map(|group| group.route(incoming));
-            entry.insert(Listener::new(workers.clone(), port, config, Arc::new(observer))?);
+            entry.insert(Listener::new(context.clone(), port, config, Arc::new(observer))?);
         }
         Ok(())
     }

@@ -10,10 +10,11 @@ use crate::{
         capture::Recording,
         stream::{Addresses, Shutdown, Stream, would_block},
     },
+    context::Context,
     error::Error,
     log,
     os::{clock, vectored::Sink},
-    progress::{poll_set, worker::Workers},
+    progress::poll_set,
     qp::QueuePair,
     rc::linger::{self, Closer},
 };
@@ -28,7 +29,7 @@ pub struct Incoming {
     request: ConnectRequest,
     addresses: Addresses,
     config: Arc<Config>,
-    workers: Arc<Workers>,
+    context: Arc<Context>,
 }
 
 impl Incoming {
@@ -68,7 +69,7 @@ impl Incoming {
     /// Refuses the connection, with `private_data` as the reason.
     pub fn reject(&mut self, private_data: &[u8]) -> Result<(), Error> {
         let rest = self.request.reject(&self.config, private_data, clock::now())?;
-        let worker = self.workers.get()?;
+        let worker = self.context.workers.get()?;
         linger::start(worker, self.carrier.take().ok_or(DECIDED)?, rest, Closer::Other);
         Ok(())
     }
@@ -88,18 +89,18 @@ pub(crate) struct Handshake {
     pub(super) carrier: Arc<Carrier>,
     reader: RequestReader,
     config: Arc<Config>,
-    workers: Arc<Workers>,
+    context: Arc<Context>,
 }
 
 impl Handshake {
-    pub(crate) fn new(workers: Arc<Workers>, carrier: Carrier, config: Arc<Config>) -> Self {
+    pub(crate) fn new(context: Arc<Context>, carrier: Carrier, config: Arc<Config>) -> Self {
         // The file was good when listening began, and no caller is left to hear otherwise.
         let recording = Recording::start(&config, carrier.path().addresses(), Role::Responder)
             .inspect_err(|error: &io::Error| {
                 log::warn(None, format_args!("{error}; the connection goes on unrecorded"))
             });
         let carrier = Arc::new(carrier.recorded(recording.unwrap_or_default()));
-        Self { carrier, reader: RequestReader::new(&config, clock::now()), config, workers }
+        Self { carrier, reader: RequestReader::new(&config, clock::now()), config, context }
     }
 
     pub(super) fn peer(&self) -> SocketAddr {
@@ -128,8 +129,8 @@ impl Handshake {
             if let Some(request) = outcome? {
                 let (carrier, addresses) =
                     (Some(self.carrier.clone()), self.carrier.path().addresses());
-                let (config, workers) = (self.config.clone(), self.workers.clone());
-                return Ok(Some(Incoming { carrier, request, addresses, config, workers }));
+                let (config, context) = (self.config.clone(), self.context.clone());
+                return Ok(Some(Incoming { carrier, request, addresses, config, context }));
             }
         }
     }

@@ -16,9 +16,9 @@ use crate::{
         direct::{Direct, PeerPath},
         qpn::Qpn,
     },
+    context::Context,
     error::Error,
     memory::rights::Access,
-    progress::worker::Workers,
     qp::QueuePair,
     rc::posting::Posting,
 };
@@ -65,9 +65,9 @@ const STEPS: [QpState; 4] = [QpState::Reset, QpState::Init, QpState::Rtr, QpStat
 
 impl<T: Send + 'static> VerbsQp<T> {
     /// `config` is for a connection by `ibv_modify_qp`.
-    pub(crate) fn new(qp: QueuePair<T>, qpn: Qpn, workers: Arc<Workers>, config: Config) -> Self {
+    pub(crate) fn new(qp: QueuePair<T>, qpn: Qpn, context: Arc<Context>, config: Config) -> Self {
         let (number, step) = (qpn.number, AtomicU8::new(QpState::Init as u8));
-        Self { direct: Direct::new(qp, qpn, workers, config), qpn: number, step }
+        Self { direct: Direct::new(qp, qpn, context, config), qpn: number, step }
     }
 
     /// Its number.

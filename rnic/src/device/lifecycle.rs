@@ -15,6 +15,7 @@ use std::{
 
 use crate::{
     carrier::tcp::exit::flush_sockets,
+    context::Context,
     device::Device,
     log,
     os::{
@@ -28,8 +29,8 @@ static DEVICE: LazyLock<Device> = LazyLock::new(|| {
     descriptor::install_fork_hooks();
     process::at_fork(Some(before_fork), Some(after_fork), Some(after_fork));
     process::at_exit(exit);
-    let workers = Arc::new(Workers::new(process::postpone_exit_hook));
-    Device { workers, keys: Arc::default(), qpns: Arc::default() }
+    let context = Context::new(Workers::new(process::postpone_exit_hook));
+    Device { context, keys: Arc::default(), qpns: Arc::default(), opened: Default::default() }
 });
 
 thread_local! {
@@ -45,12 +46,14 @@ impl Device {
 }
 
 extern "C" fn before_fork() {
-    let Device { workers, keys, qpns } = Device::get();
+    let Device { context, keys, qpns, opened } = Device::get();
     let _ = HELD.try_with(|held| {
         held.replace(Some(Box::new((
             qpns.freeze(),
-            workers.freeze(),
+            opened.lock(),
+            context.workers.freeze(),
             keys.freeze(),
+            context.registry.freeze(),
             log::freeze(),
         ))))
     });
@@ -61,7 +64,7 @@ extern "C" fn after_fork() {
 }
 
 fn exit() {
-    let workers = &Device::get().workers;
+    let workers = &Device::get().context.workers;
     if !workers.wind_down() {
         Frozen::within(STUCK).inspect(|it| flush_sockets(it, workers.longest_linger()));
     } else if log::has_counts() {

@@ -3,12 +3,17 @@
 use std::{
     collections::BTreeMap,
     hash::{BuildHasher, RandomState},
-    sync::{Arc, PoisonError, RwLock, RwLockWriteGuard},
+    sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
 };
 
 use iwarp_rdmap::Stag;
 
-use crate::{error::Error, limits, lock_order, memory::mapping::Mapping};
+use crate::{
+    error::Error,
+    limits, lock_order,
+    memory::{mapping::Mapping, rights::Access},
+    stats::{Regions, Stats},
+};
 
 /// An STag is a 24-bit index and a byte that a window's owner chooses.
 const KEY_BITS: u32 = 8;
@@ -60,6 +65,36 @@ impl KeyTable {
         self.0.write().unwrap_or_else(PoisonError::into_inner)
     }
 
+    #[inline]
+    fn read(&self) -> RwLockReadGuard<'_, Table> {
+        lock_order::check::<lock_order::Keys>();
+        self.0.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Adds the figures of its regions and windows.
+    pub(crate) fn report(&self, stats: &mut Stats) {
+        let shown = Access::ANY_WRITE | Access::REMOTE_READ;
+        let mut by_rights = BTreeMap::<u32, Regions>::new();
+        for slot in self.read().slots.values() {
+            let Some(region) = slot.as_ref().filter(|mapping| mapping.stream().is_none()) else {
+                stats.windows += 1;
+                continue;
+            };
+            let rights = region.access & shown;
+            let regions = by_rights.entry(rights.bits()).or_insert_with(|| {
+                let names = rights.iter_names().map(|(name, _)| name.to_lowercase());
+                Regions {
+                    access: names.map(|it| it.replace('_', "-")).collect(),
+                    count: 0,
+                    bytes: 0,
+                }
+            });
+            regions.count += 1;
+            regions.bytes = regions.bytes.saturating_add(region.len() as u64);
+        }
+        stats.regions.extend(by_rights.into_values());
+    }
+
     /// A key that names nothing.
     pub(crate) fn unlisted(&self) -> Stag {
         self.freeze().next_key()
@@ -99,8 +134,7 @@ impl Cache {
         if let Some(at) = self.recent.iter().position(|it| it.as_ref().is_some_and(is_named)) {
             return self.recent[at].as_ref();
         }
-        lock_order::check::<lock_order::Keys>();
-        let table = keys.0.read().unwrap_or_else(PoisonError::into_inner);
+        let table = keys.read();
         let mapping = table.slots.get(&index(key))?.as_ref().filter(|it| is_named(it))?;
         self.oldest = (self.oldest + 1) % self.recent.len();
         Some(self.recent[self.oldest].insert(mapping.clone()))

@@ -7,6 +7,8 @@ use std::{
     time::Duration,
 };
 
+use crate::stats;
+
 /// Since Linux 6.15.
 const TCP_RTO_MAX_MS: c_int = 44;
 
@@ -26,23 +28,32 @@ pub(crate) struct Silence {
 }
 
 pub(crate) fn silence(socket: BorrowedFd<'_>) -> io::Result<Silence> {
-    let mut len = size_of::<libc::tcp_info>() as libc::socklen_t;
-    // SAFETY: zeros are a valid `tcp_info`, of which the call writes at most `len` bytes.
-    let info = unsafe {
-        let mut info: libc::tcp_info = mem::zeroed();
-        let value = (&raw mut info).cast();
-        check(libc::getsockopt(
-            socket.as_raw_fd(),
-            libc::SOL_TCP,
-            libc::TCP_INFO,
-            value,
-            &mut len,
-        ))?;
-        info
-    };
+    let info = info(socket)?;
     let millis = info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv);
     let probes = info.tcpi_probes.max(info.tcpi_retransmits);
     Ok(Silence { duration: Duration::from_millis(millis.into()), probes })
+}
+
+pub(crate) fn stats(socket: BorrowedFd<'_>) -> io::Result<stats::Tcp> {
+    let info = info(socket)?;
+    Ok(stats::Tcp {
+        rtt: Duration::from_micros(info.tcpi_rtt.into()),
+        retransmissions: info.tcpi_total_retrans.into(),
+        unacknowledged: unacknowledged(socket).unwrap_or(0) as u64,
+        since_sent: Duration::from_millis(info.tcpi_last_data_sent.into()),
+        since_received: Duration::from_millis(info.tcpi_last_data_recv.into()),
+    })
+}
+
+fn info(socket: BorrowedFd<'_>) -> io::Result<libc::tcp_info> {
+    let mut len = size_of::<libc::tcp_info>() as libc::socklen_t;
+    // SAFETY: zeros are a valid `tcp_info`, of which the call writes at most `len` bytes.
+    unsafe {
+        let mut info: libc::tcp_info = mem::zeroed();
+        let (socket, value) = (socket.as_raw_fd(), (&raw mut info).cast());
+        check(libc::getsockopt(socket, libc::SOL_TCP, libc::TCP_INFO, value, &mut len))?;
+        Ok(info)
+    }
 }
 
 /// Limits the time between retransmissions and between window probes, to 1 to 120 s.

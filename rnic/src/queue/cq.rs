@@ -1,15 +1,22 @@
 //! Completion queues. Polling one is what drives its connections.
 
-use std::{collections::VecDeque, fmt, mem, sync::Arc};
+use std::{
+    collections::VecDeque,
+    fmt, mem,
+    sync::{Arc, Weak},
+};
 
 use crate::{
+    context::Context,
     error::Error,
     limits, lock_order, log,
-    progress::{poller::Poller, worker::Workers},
+    progress::poller::Poller,
     queue::{
         fifo::{Fifo, Sequence},
         wc::{Status, WorkCompletion},
     },
+    registry::{Entry, Object},
+    stats::{self, Stats},
     sync::{
         Mutex,
         atomic::{AtomicBool, AtomicU64, Ordering},
@@ -48,6 +55,7 @@ struct Shared<T> {
     has_early_post: AtomicBool,
     poller: Arc<Poller>,
     observer: Box<dyn Fn(Notice) + Send + Sync>,
+    entry: Entry,
 }
 
 struct State<T> {
@@ -58,14 +66,14 @@ struct State<T> {
     unannounced: [Sequence; 2],
 }
 
-impl<T> CompletionQueue<T> {
+impl<T: Send + 'static> CompletionQueue<T> {
     pub(crate) fn new(
-        workers: Arc<Workers>,
+        context: &Context,
         capacity: u32,
         observer: impl Fn(Notice) + Send + Sync + 'static,
     ) -> Result<Self, Error> {
         check_capacity(capacity)?;
-        Ok(Self(Arc::new(Shared {
+        Ok(Self(Arc::new_cyclic(|itself: &Weak<Shared<T>>| Shared {
             state: Mutex::new(State {
                 entries: Fifo::default(),
                 capacity,
@@ -75,11 +83,14 @@ impl<T> CompletionQueue<T> {
             pushed: AtomicU64::new(0),
             polled: AtomicU64::new(0),
             has_early_post: AtomicBool::new(false),
-            poller: Arc::new(Poller::new(workers)),
+            poller: Arc::new(Poller::new(context.workers.clone())),
             observer: Box::new(observer),
+            entry: context.registry.enter(itself.clone()),
         })))
     }
+}
 
+impl<T> CompletionQueue<T> {
     /// Changes the capacity, to no less than the completions that wait.
     pub fn resize(&self, capacity: u32) -> Result<(), Error> {
         check_capacity(capacity)?;
@@ -187,6 +198,22 @@ impl<T> CompletionQueue<T> {
 
     pub(crate) fn poller(&self) -> &Arc<Poller> {
         &self.0.poller
+    }
+
+    pub(crate) fn id(&self) -> u64 {
+        self.0.entry.id
+    }
+}
+
+impl<T: Send> Object for Shared<T> {
+    fn report(&self, stats: &mut Stats) {
+        let state = self.state.lock();
+        stats.completion_queues.push(stats::CompletionQueue {
+            id: self.entry.id,
+            depth: state.capacity,
+            fill: state.entries.len() as u32,
+            armed: state.armed.is_some(),
+        });
     }
 }
 

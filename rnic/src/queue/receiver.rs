@@ -43,6 +43,19 @@ impl<T> Receiver<T> {
         matches!(self.source, Source::Shared { .. })
     }
 
+    pub(crate) fn srq_id(&self) -> Option<u64> {
+        match &self.source {
+            Source::Own(_) => None,
+            Source::Shared { srq, .. } => Some(srq.id()),
+        }
+    }
+
+    /// The depth of its own RQ, and the receives in it that have not completed.
+    pub(crate) fn own_queue(&self) -> Option<(u32, usize)> {
+        let Source::Own(rq) = &self.source else { return None };
+        Some((rq.depth, rq.posted.len() + usize::from(self.current.is_some())))
+    }
+
     /// `unpolled` slots are occupied by receives that have completed.
     #[inline]
     pub(crate) fn post(

@@ -7,6 +7,7 @@ use std::{
 };
 
 use crate::{
+    context::Context,
     error::{Error, Refused},
     limits, lock_order,
     memory::{
@@ -15,6 +16,8 @@ use crate::{
         pd::Pd,
     },
     queue::rq::{Receive, ReceiveQueue},
+    registry::{Entry, Object},
+    stats::{self, Stats},
     sync::Mutex,
 };
 
@@ -36,6 +39,7 @@ pub struct SharedReceiveQueue<T>(Arc<Shared<T>>);
 struct Shared<T> {
     state: Mutex<lock_order::Srq, State<T>>,
     observer: Box<dyn Fn() + Send + Sync>,
+    entry: Entry,
 }
 
 struct State<T> {
@@ -46,17 +50,23 @@ struct State<T> {
     last_place: Place,
 }
 
-impl<T> SharedReceiveQueue<T> {
+impl<T: Send + 'static> SharedReceiveQueue<T> {
     pub(crate) fn new(
+        context: &Context,
         pd: &Pd,
         rq: ReceiveQueue<T>,
         observer: impl Fn() + Send + Sync + 'static,
     ) -> Self {
         let (scope, waiters) = (Scope::new(pd.clone()), BTreeMap::new());
         let state = Mutex::new(State { rq, scope, limit: 0, waiters, last_place: Place(0) });
-        Self(Arc::new(Shared { state, observer: Box::new(observer) }))
+        Self(Arc::new_cyclic(|itself: &Weak<Shared<T>>| {
+            let entry = context.registry.enter(itself.clone());
+            Shared { state, observer: Box::new(observer), entry }
+        }))
     }
+}
 
+impl<T> SharedReceiveQueue<T> {
     /// Adds a receive.
     pub fn post(&self, sges: &[Sge], wr_id: T) -> Result<(), Refused<T>> {
         let mut state = self.0.state.lock();
@@ -136,6 +146,18 @@ impl<T> SharedReceiveQueue<T> {
 
     pub(super) fn recycle(&self, spare: Vec<Piece>) {
         self.0.state.lock().rq.spares.push(spare);
+    }
+
+    pub(super) fn id(&self) -> u64 {
+        self.0.entry.id
+    }
+}
+
+impl<T: Send> Object for Shared<T> {
+    fn report(&self, stats: &mut Stats) {
+        let (id, rq) = (self.entry.id, &self.state.lock().rq);
+        let (depth, fill) = (rq.depth, rq.posted.len() as u32);
+        stats.shared_receive_queues.push(stats::SharedReceiveQueue { id, depth, fill });
     }
 }
 

@@ -48,7 +48,7 @@ pub(crate) struct Connection<T> {
     pub(crate) protocol: Box<Protocol<T>>,
     pub(crate) host: Host<T>,
     pub(super) burst: Burst,
-    link: Option<Link>,
+    pub(super) link: Option<Link>,
     drivers: Drivers,
     redial: Option<Box<Redial>>,
     /// The stage at the last [update](Self::update), and whether the peer had sent an FPDU.
@@ -81,6 +81,7 @@ impl<T> Connection<T> {
 
     /// Gives a protocol that has just been started its carrier.
     pub(crate) fn attach(&mut self, carrier: io::Result<Arc<Carrier>>, config: &Config) {
+        self.host.session.started.get_or_insert_with(clock::now);
         self.host.session.read_depths.get_or_insert(config.read_depths);
         if self.host.receiver.is_shared() {
             self.protocol.deliver_before_ending();

@@ -1,7 +1,7 @@
 //! Carrying out what the protocol crates decide: this is where their descriptors meet memory and
 //! queues.
 
-use std::{mem, net::SocketAddr};
+use std::{mem, net::SocketAddr, sync::Arc, time::Instant};
 
 use iwarp_cm::{Agreement, End, ReadDepths};
 use iwarp_mpa::FpduWriter;
@@ -11,6 +11,7 @@ use iwarp_rdmap::{
 
 use crate::{
     carrier::stream::Addresses,
+    context::Context,
     log,
     memory::{
         access::{Key, Scope},
@@ -28,6 +29,7 @@ use crate::{
 
 /// A QP without its protocol and carrier.
 pub(crate) struct Host<T> {
+    pub(crate) context: Arc<Context>,
     pub(crate) qpn: u32,
     pub(crate) semantics: Semantics,
     pub(crate) scope: Scope,
@@ -41,6 +43,8 @@ pub(crate) struct Host<T> {
 #[derive(Debug, Default)]
 pub(crate) struct Session {
     pub(crate) addresses: Option<Addresses>,
+    /// When it got its first carrier.
+    pub(super) started: Option<Instant>,
     /// The requested read depths, and then the negotiated ones.
     pub(crate) read_depths: Option<ReadDepths>,
     pub(crate) report: Report,

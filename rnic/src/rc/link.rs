@@ -21,7 +21,7 @@ use crate::{
         poll_set::Ready,
         poller::{Member, Poller},
         watch::Watch,
-        worker::{Handler, Workers},
+        worker::Handler,
     },
     rc::{
         host::{Host, Protocol},
@@ -30,9 +30,8 @@ use crate::{
     },
 };
 
-/// The device's workers, and the weak handles by which a worker and the pollers call a QP.
+/// The weak handles by which a worker and the pollers call a QP.
 pub(crate) struct Drivers {
-    pub(crate) workers: Arc<Workers>,
     pub(crate) handler: Weak<dyn Handler>,
     pub(crate) member: Weak<dyn Member>,
 }
@@ -64,10 +63,10 @@ impl Link {
         host: &Host<T>,
     ) -> io::Result<Self> {
         carrier.path().start(config.timeouts.dead_peer)?;
-        drivers.workers.allow_for_linger(config.timeouts.linger);
+        host.context.workers.allow_for_linger(config.timeouts.linger);
         let mut link = Self {
             watch: Watch::new(
-                drivers.workers.get()?,
+                host.context.workers.get()?,
                 drivers.handler.clone(),
                 Some(carrier.clone()),
             ),

@@ -15,6 +15,8 @@ use crate::{
     },
     queue::srq::Waiter,
     rc::connection::Connection,
+    registry::Object,
+    stats::Stats,
     sync::{
         Mutex, MutexGuard,
         atomic::{AtomicU32, Ordering},
@@ -162,5 +164,11 @@ impl<T: Send> Waiter for QpLock<T> {
         connection.host.receiver.stop_waiting();
         connection.host.begin_posting();
         connection.deliver_held();
+    }
+}
+
+impl<T: Send> Object for QpLock<T> {
+    fn report(&self, stats: &mut Stats) {
+        stats.connections.push(self.lock().stats());
     }
 }

@@ -71,7 +71,7 @@ fn established_precedes_the_first_receive_and_the_end_follows_it() {
         });
         post_receive(&server);
         let handshake =
-            Handshake::new(host.workers.clone(), Carrier::Memory(pipe), config.clone().into());
+            Handshake::new(host.context.clone(), Carrier::Memory(pipe), config.clone().into());
         handshake.wait().unwrap().accept(&server, &config, &[]).unwrap();
         post(&client, SEND, &[], false);
         far.serve();

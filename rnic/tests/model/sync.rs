@@ -13,7 +13,8 @@ pub(crate) use loom::sync::atomic;
 use crate::lock_order::{self, Rank};
 
 /// Statics outlive a model's run. Nothing that loom sees happens under these locks.
-const UNMODELLED: [u32; 5] = [
+const UNMODELLED: [u32; 6] = [
+    lock_order::Registry::LEVEL,
     lock_order::Workers::LEVEL,
     lock_order::Watches::LEVEL,
     lock_order::Spares::LEVEL,

@@ -82,7 +82,7 @@ fn a_recording_changes_no_call() {
         let [client, server] = [&near, &far].map(|host| host.qp([&host.cq(|_| {}); 2], |_| {}));
         client.initiate(Carrier::Memory(pipe.clone()), &own, &[]).unwrap();
         let carrier = Carrier::Memory(far_end.clone());
-        let request = Handshake::new(far.workers.clone(), carrier, servers.clone().into()).wait();
+        let request = Handshake::new(far.context.clone(), carrier, servers.clone().into()).wait();
         request.unwrap().accept(&server, &servers, &[]).unwrap();
         near.serve();
         let (source, target) = (Memory::new(&near, LEN), Memory::new(&far, LEN));

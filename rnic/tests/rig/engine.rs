@@ -5,6 +5,7 @@
 mod source {
     pub(crate) mod carrier;
     pub(crate) mod cm;
+    pub(crate) mod context;
     pub(crate) mod error;
     pub(crate) mod limits;
     pub(crate) mod lock_order;
@@ -15,6 +16,9 @@ mod source {
     pub(crate) mod qp;
     pub(crate) mod queue;
     pub(crate) mod rc;
+    pub(crate) mod registry;
+    pub(crate) mod stats;
+    pub(crate) mod units;
 }
 
 pub(crate) use self::source::*;

@@ -8,6 +8,7 @@ use iwarp_rdmap::Operation;
 
 use crate::{
     carrier::{Carrier, memory::Pipe},
+    context::Context,
     memory::pd::Pd,
     os::clock,
     progress::{
@@ -33,19 +34,19 @@ pub const SEND: Operation = Operation::Send { solicited: false, invalidate: None
 
 /// A device. It has to outlive its QPs.
 pub struct Host {
-    pub workers: Arc<Workers>,
+    pub context: Arc<Context>,
     pub worker: Arc<Worker>,
     pub pd: Pd,
 }
 
 impl Host {
     pub fn new() -> Self {
-        let workers = Arc::new(Workers::new(|| {}));
-        Self { worker: workers.get().unwrap(), workers, pd: Pd::new(Arc::default()) }
+        let context = Context::new(Workers::new(|| {}));
+        Self { worker: context.workers.get().unwrap(), context, pd: Pd::new(Arc::default()) }
     }
 
     pub fn cq(&self, observer: impl Fn(Notice) + Send + Sync + 'static) -> Cq {
-        Cq::new(self.workers.clone(), 4096, observer).unwrap()
+        Cq::new(&self.context, 4096, observer).unwrap()
     }
 
     pub fn qp(
@@ -67,7 +68,7 @@ impl Host {
             },
             semantics: Semantics::RUST,
         };
-        Qp::new(self.workers.clone(), options, 0, Arc::new(observer)).unwrap()
+        Qp::new(&self.context, options, 0, Arc::new(observer)).unwrap()
     }
 
     /// A QP that is established at once, on one end of a pipe.

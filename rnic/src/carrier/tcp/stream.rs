@@ -21,6 +21,7 @@ use crate::{
         tcp,
         vectored::{self, Sink, Source},
     },
+    stats,
 };
 
 /// A non-blocking TCP socket.
@@ -114,6 +115,10 @@ impl Path for Tcp {
     fn undelivered(&self) -> usize {
         let unacknowledged = tcp::unacknowledged(self.socket.as_fd()).unwrap_or(0);
         unacknowledged.saturating_sub(self.has_sent_fin.load(Ordering::Relaxed).into())
+    }
+
+    fn report(&self, stats: &mut stats::Connection) {
+        (stats.carrier, stats.tcp) = (Some("tcp".into()), tcp::stats(self.socket.as_fd()).ok());
     }
 }
 

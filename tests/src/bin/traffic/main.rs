@@ -11,7 +11,7 @@ mod soak;
 use std::{env, error::Error, net::SocketAddr, process, thread};
 
 use iwarp::{Device, config_from_env};
-use iwarp_rnic::settings::parse_time;
+use iwarp_rnic::units::parse_time;
 
 use crate::{
     plan::{Ending, Plan},

@@ -1,0 +1,42 @@
+//! What a stream has carried, and what it waits for.
+
+use iwarp_ddp::Header;
+
+use crate::{Stream, opcode::SEND_QUEUE};
+
+/// What has gone one way. Empty Writes and Reads are left out, since most are the connection's own.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Traffic {
+    /// The payload of Sends, Writes and Read Responses.
+    pub bytes: u64,
+    /// RDMAP's messages, but for a Terminate.
+    pub messages: u64,
+}
+
+impl<T> Stream<T> {
+    /// What has been framed. A message counts from its first segment.
+    #[inline]
+    pub fn sent(&self) -> Traffic {
+        self.sent
+    }
+
+    /// What has been placed. A message counts from its last segment.
+    #[inline]
+    pub fn received(&self) -> Traffic {
+        self.received
+    }
+
+    /// How many of the held messages need a receive.
+    pub fn held_sends(&self) -> usize {
+        let starts_send = |segment: &&[u8]| {
+            let header = Header::parse(segment);
+            matches!(header, Ok(Header::Untagged(it)) if it.queue == SEND_QUEUE && it.offset == 0)
+        };
+        self.inbound.held.iter().filter(starts_send).count()
+    }
+
+    /// How many requests have been sent, and await the peer's response.
+    pub fn unanswered(&self) -> usize {
+        self.requester.unanswered()
+    }
+}
