@@ -7,7 +7,7 @@ use std::{
     ptr, slice,
 };
 
-use iwarp_rnic::{self as rnic, log};
+use iwarp_rnic::{self as rnic, Device, fault::Call, log};
 
 /// Why a call failed, as C knows it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -54,6 +54,7 @@ impl From<rnic::Error> for Errno {
                 tracing::error!("{why}");
                 INVALID
             }
+            rnic::Error::Injected(error) => Self::from(&error),
             rnic::Error::Io(error) => error.into(),
             other => invalid(other),
         }
@@ -66,6 +67,12 @@ impl<T> From<rnic::Refused<T>> for Errno {
     }
 }
 
+/// Fails if a fault says that this call is to.
+#[inline]
+pub(crate) fn admit(call: Call) -> Result<()> {
+    Ok(Device::get().admit(call)?)
+}
+
 /// `EINVAL` says little, so the log says the rest.
 #[cold]
 pub(crate) fn invalid(why: impl std::fmt::Display) -> Errno {
@@ -75,7 +82,7 @@ pub(crate) fn invalid(why: impl std::fmt::Display) -> Errno {
 
 #[cold]
 pub(crate) fn unsupported(what: &str) -> Errno {
-    crate::process::start_log();
+    crate::process::start();
     log::warn(None, format_args!("iwarp does not support {what}"));
     Errno(libc::EOPNOTSUPP)
 }

@@ -13,12 +13,13 @@ use tracing_subscriber::{filter::Targets, prelude::*};
 
 use crate::call::{INVALID, Result};
 
-/// Logs warnings, or what `IWARP_LOG` asks for, to standard error.
-pub(crate) fn start_log() {
+/// Prepares the process, once. Warnings, or what `IWARP_LOG` asks for, go to standard error.
+pub(crate) fn start() {
     static STARTED: Once = Once::new();
     STARTED.call_once(|| {
         // The device prints the counts of repeated warnings at exit.
         Device::get();
+        iwarp_rnic::keep_sockets_above_the_soft_limit();
         let asked = env::var("IWARP_LOG").ok().filter(|filter| !filter.is_empty());
         let parsed = asked.map(|filter| filter.parse::<Targets>()).transpose();
         let quiet = Targets::new().with_default(tracing::Level::WARN);
@@ -39,8 +40,7 @@ pub(crate) struct Settings {
 
 impl Settings {
     pub(crate) fn read() -> Result<Self> {
-        start_log();
-        iwarp_rnic::keep_sockets_above_the_soft_limit();
+        start();
         let (config, semantics) = settings::for_verbs_from_env().map_err(|invalid| {
             tracing::error!("{invalid}");
             INVALID

@@ -4,6 +4,7 @@ mod advert;
 mod check;
 mod control;
 mod devices;
+mod fault;
 mod options;
 mod output;
 mod perf;
@@ -48,6 +49,8 @@ enum Command {
     Run(run::Options),
     /// Show what running programs' connections hold and wait for
     Stat(stat::Options),
+    /// Make a running program's connections or calls fail
+    Fault(fault::Options),
     /// List this host's RDMA devices
     Devices(devices::Options),
     /// Print a script that completes these commands in a shell
@@ -66,6 +69,7 @@ fn main() -> ExitCode {
         Command::Check(options) => check::run(&options),
         Command::Run(options) => run::run(&options),
         Command::Stat(options) => stat::run(&options),
+        Command::Fault(options) => fault::run(&options),
         Command::Devices(options) => devices::run(&options),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -23,6 +23,7 @@ use self::{
     trial::{Measure, Operation, Sample, Trial},
 };
 use crate::{
+    fault::Faults,
     options::{self, Ends, Wire},
     output,
 };
@@ -65,6 +66,8 @@ pub struct Options {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    faults: Faults,
+    #[command(flatten)]
     wire: Wire,
 }
 
@@ -76,6 +79,7 @@ fn trial_time(text: &str) -> Result<Duration, &'static str> {
 
 pub fn run(options: &Options) -> Result<()> {
     let (ends, config) = (&options.ends, options.wire.config()?);
+    options.faults.inject()?;
     let listen = |address| Server::bind(&ends.device(address)?, address, &config);
     if let Some(endpoint) = &ends.listen {
         let server = endpoint.try_each(listen)?;

@@ -12,6 +12,7 @@ use std::thread;
 use anyhow::{Context, Result};
 
 use crate::{
+    fault::Faults,
     options::{self, Ends, Wire},
     output,
 };
@@ -39,12 +40,15 @@ pub struct Options {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    faults: Faults,
+    #[command(flatten)]
     wire: Wire,
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let Options { ends, count, size, json, wire } = options;
+    let Options { ends, count, size, json, faults, wire } = options;
     let config = wire.config()?;
+    faults.inject()?;
     let listen = |address| Ok(ends.device(address)?.listen(address, &config)?);
     let connect = |address| link::Link::connect(&ends.device(address)?, address, &config);
 

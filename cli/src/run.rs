@@ -19,6 +19,7 @@ use iwarp_abi::LIBRARIES;
 use iwarp_rnic::{settings, units};
 
 use crate::{
+    fault::Faults,
     options::{Usage, Wire},
     output,
 };
@@ -50,6 +51,8 @@ pub struct Options {
     #[arg(long, value_name = "on|off", value_parser = switch, overrides_with = "control")]
     control: Option<bool>,
     #[command(flatten)]
+    faults: Faults,
+    #[command(flatten)]
     wire: Wire,
 }
 
@@ -64,6 +67,7 @@ pub fn run(options: &Options) -> Result<()> {
     if options.control.is_none() {
         settings::control_from_env().map_err(|invalid| Usage(invalid.to_string()))?;
     }
+    let faults = options.faults.variable()?;
     settings::prepare_pcap(&config)?;
     let chosen = options.lib_dir.as_ref().filter(|folder| !folder.is_empty());
     let folder = folder::unpack(chosen.map(Path::new))?;
@@ -71,6 +75,7 @@ pub fn run(options: &Options) -> Result<()> {
     variables.extend(options.wire.variables().map(|(name, value)| (name, value.into())));
     variables
         .extend(options.control.map(|is_on| (settings::CONTROL.into(), is_on.to_string().into())));
+    variables.extend(faults.map(|list| (settings::FAULT.into(), list.into())));
     // Its path is absolute by now, so that processes in any directory share the file.
     if let Some(path) = &config.pcap {
         variables.retain(|(name, _)| name != PCAP);

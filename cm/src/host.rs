@@ -16,6 +16,13 @@ pub trait Host: iwarp_rdmap::Host {
         fpdu: &mut FpduWriter<'_>,
     ) -> Result<(), Revoked>;
 
+    /// Notes that an FPDU has been framed, and returns whether to damage its CRC. `carried` is the
+    /// payload so far, both ways.
+    #[inline]
+    fn framed(&mut self, _starts_message: bool, _carried: u64) -> bool {
+        false
+    }
+
     /// The connection is up. This precedes every delivery.
     fn established(&mut self, agreement: &Agreement);
 

@@ -33,6 +33,7 @@ impl Sender {
         let Self::Open(framer) = self else { return Ok(()) };
         let mulpdu = framer.framing().mulpdu(emss);
         while stream.has_output() && host.has_room(out.len()) {
+            let (start, messages) = (framer.position(), stream.sent().messages);
             stream.emit(mulpdu, host, |host, segment| {
                 let payload_len = segment.payload.as_ref().map_or(0, |(_, len)| *len as usize);
                 tracing::trace!("sending {}", describe(segment.head, payload_len));
@@ -46,6 +47,12 @@ impl Sender {
                 }
                 Ok(fpdu.finish())
             })?;
+            if framer.position() > start
+                && host.framed(stream.sent().messages > messages, stream.carried())
+                && let Some(crc) = out.last_mut()
+            {
+                *crc ^= 1;
+            }
         }
         Ok(())
     }

@@ -96,6 +96,14 @@ pub trait Host {
     /// Carries out an [`Operation::Local`](crate::Operation::Local).
     fn execute(&mut self, tag: &Self::Tag) -> Result<(), Revoked>;
 
+    /// Whether a request that is about to start is to fail instead, once those before it are
+    /// complete. It is then [executed](Self::execute) as a local operation. `carried` is the
+    /// payload so far, both ways.
+    #[inline]
+    fn dooms(&mut self, _request: &mut Request<Self::Tag>, _carried: u64) -> bool {
+        false
+    }
+
     /// Completes the current receive.
     fn delivered(&mut self, delivery: Delivery);
 

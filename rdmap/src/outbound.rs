@@ -168,8 +168,13 @@ impl<T> Stream<T> {
         ticket: Ticket,
         host: &mut impl Host<Tag = T>,
     ) -> Result<(), Box<Terminate>> {
-        let request = self.requester.request(ticket);
+        let carried = self.carried();
+        let request = self.requester.request_mut(ticket);
         let (operation, len) = (request.operation, request.len);
+        if operation != Operation::Local && host.dooms(request, carried) {
+            (request.operation, request.fence) = (Operation::Local, true);
+            return Ok(());
+        }
         if operation.has_response() && self.requester.ord == 0 {
             tracing::debug!("a Read or atomic was posted on a connection whose ORD is 0");
             return Err(self.local_failure(ticket));
@@ -200,7 +205,8 @@ impl<T> Stream<T> {
                 (None, Some(head))
             }
             Operation::Local => {
-                host.execute(&request.tag).map_err(|Revoked| self.local_failure(ticket))?;
+                host.execute(&self.requester.request(ticket).tag)
+                    .map_err(|Revoked| self.local_failure(ticket))?;
                 self.requester.issued(0);
                 self.requester.retire(self.transmitted, host);
                 return Ok(());

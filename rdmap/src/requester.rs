@@ -73,6 +73,11 @@ impl<T> Requester<T> {
         &self.entries[self.index(ticket)].request
     }
 
+    pub(crate) fn request_mut(&mut self, ticket: Ticket) -> &mut Request<T> {
+        let index = self.index(ticket);
+        &mut self.entries[index].request
+    }
+
     fn index(&self, ticket: Ticket) -> usize {
         (ticket.0 - self.retired) as usize
     }

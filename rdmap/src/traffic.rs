@@ -26,6 +26,12 @@ impl<T> Stream<T> {
         self.received
     }
 
+    /// The payload in both directions together.
+    #[inline]
+    pub fn carried(&self) -> u64 {
+        self.sent.bytes + self.received.bytes
+    }
+
     /// How many of the held messages need a receive.
     pub fn held_sends(&self) -> usize {
         let starts_send = |segment: &&[u8]| {

@@ -4,6 +4,7 @@
 //! trait in a file of this folder, and gets a variant here.
 
 pub(crate) mod capture;
+pub(crate) mod fault;
 #[cfg(test)]
 #[allow(dead_code, reason = "`tests/rig` uses it")]
 pub(crate) mod memory;
@@ -18,6 +19,7 @@ use std::{
 use crate::{
     carrier::{
         capture::{Capture, Recording},
+        fault::Faulty,
         stream::{Path, Shutdown, Stream},
         tcp::stream::Tcp,
     },
@@ -29,6 +31,7 @@ use crate::{
 pub(crate) enum Carrier {
     Tcp(Tcp),
     Capture(Box<Capture<Carrier>>),
+    Fault(Box<Faulty<Carrier>>),
     #[cfg(test)]
     #[allow(dead_code, reason = "`tests/rig` uses it")]
     Memory(memory::Pipe),
@@ -39,6 +42,7 @@ macro_rules! dispatch {
         match $carrier {
             Carrier::Tcp($stream) => $call,
             Carrier::Capture($stream) => $call,
+            Carrier::Fault($stream) => $call,
             #[cfg(test)]
             Carrier::Memory($stream) => $call,
         }

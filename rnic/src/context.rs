@@ -2,16 +2,19 @@
 
 use std::{fmt, sync::Arc};
 
-use crate::{progress::worker::Workers, registry::Registry};
+use crate::{injector::table::Injector, progress::worker::Workers, registry::Registry};
 
 pub(crate) struct Context {
     pub(crate) workers: Arc<Workers>,
     pub(crate) registry: Arc<Registry>,
+    pub(crate) injector: Arc<Injector>,
 }
 
 impl Context {
     pub(crate) fn new(workers: Workers) -> Arc<Self> {
-        Arc::new(Self { workers: Arc::new(workers), registry: Arc::default() })
+        let (workers, registry) = (Arc::new(workers), Arc::<Registry>::default());
+        let injector = Injector::new(workers.clone(), registry.clone());
+        Arc::new(Self { workers, registry, injector })
     }
 }
 

@@ -47,6 +47,10 @@ const PAUSE: Duration = Duration::from_millis(50);
 pub enum Request {
     /// For its figures.
     Stats,
+    /// To add faults, written as in `IWARP_FAULT`.
+    AddFaults(String),
+    /// To remove all its faults.
+    ClearFaults,
 }
 
 /// What a process says.
@@ -57,6 +61,8 @@ pub enum Answer {
     Ready,
     /// Its figures.
     Stats(Box<Stats>),
+    /// It has done as it was asked.
+    Done,
     /// It will not, and why.
     Refused(String),
 }

@@ -1,5 +1,6 @@
 //! The device: the owner of what all its objects share, and the way to create them.
 
+pub(crate) mod events;
 mod lifecycle;
 mod opening;
 
@@ -56,7 +57,8 @@ impl Device {
 
     /// Its figures. This walks all its objects, and takes the lock of each in turn.
     pub fn stats(&self) -> Stats {
-        let mut stats = Stats { failures: log::recent(), ..Stats::default() };
+        let (failures, faults) = (log::recent(), self.context.injector.stats());
+        let mut stats = Stats { failures, faults, ..Stats::default() };
         self.context.registry.objects().for_each(|object| object.report(&mut stats));
         self.keys.report(&mut stats);
         stats

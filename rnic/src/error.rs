@@ -34,6 +34,9 @@ pub enum Error {
     /// A variable or a fault has a wrong value.
     #[error("{0}")]
     Setting(String),
+    /// A fault has made the call fail.
+    #[error(transparent)]
+    Injected(io::Error),
     /// A startup frame cannot be built.
     #[error(transparent)]
     Mpa(#[from] iwarp_mpa::Error),
@@ -43,6 +46,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn setting(why: impl ToString) -> Self {
+        Self::Setting(why.to_string())
+    }
+
     /// Whether a key or a range is wrong, which an adapter finds only when it needs the memory.
     pub(crate) fn is_key_error(&self) -> bool {
         matches!(self, Self::UnknownKey(_) | Self::OutOfBounds(_) | Self::MissingRight(_))

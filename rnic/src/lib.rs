@@ -25,6 +25,8 @@ pub mod units;
 
 pub mod stats;
 
+pub mod fault;
+
 mod os;
 
 pub mod log;
@@ -38,6 +40,8 @@ mod memory;
 mod carrier;
 
 mod progress;
+
+mod injector;
 
 mod context;
 
@@ -76,7 +80,7 @@ pub use crate::{
         request::Incoming,
         verbs_qp::{Modify, QpState, VerbsQp},
     },
-    device::Device,
+    device::{Device, events::Subscription},
     error::{Error, Refused},
     memory::{
         list::Sge,
@@ -103,4 +107,5 @@ pub use crate::{
         posting::{Posting, Staged},
         semantics::Semantics,
     },
+    registry::DeviceEvent,
 };

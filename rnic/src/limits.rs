@@ -16,5 +16,7 @@ pub const READ_DEPTH: u16 = 128;
 pub const PRIVATE_DATA: u16 = 508;
 /// Connections in a process that linger for peers that were rejected, have failed or have left.
 pub(crate) const EXPENDABLE_CONNECTIONS: usize = 1024;
+/// Faults that a process has been ordered to have.
+pub const FAULTS: usize = 256;
 /// Regions and windows in a process. Half of all keys stay free, so that none returns soon.
 pub const KEYS: u32 = 1 << 23;

@@ -63,6 +63,8 @@ ranks! {
     Handover,
     /// A memory window.
     Window,
+    /// The faults that have been ordered.
+    Faults,
     /// The choice of this process's worker.
     Workers,
     /// A worker's table of watches.
@@ -71,6 +73,8 @@ ranks! {
     Timers,
     /// The table of STags.
     Keys,
+    /// The bytes that a fault holds back.
+    Delayed,
     /// A connection's recording.
     Recording,
     /// A value that threads and tasks wait on, or the tables of the real devices' thread.

@@ -85,6 +85,13 @@ pub(crate) fn failure(peer: Option<SocketAddr>, end: &End, was_up: bool, fault: 
     log(peer, fault.map_or_else(|| text.clone(), |fault| format!("{text}: {fault}")), true);
 }
 
+/// Logs that a fault has fired. The user has ordered each, so none is taken for a repeat.
+#[cold]
+pub(crate) fn fault(peer: Option<SocketAddr>, text: String) {
+    print(line(peer, &text, 0), false);
+    remember(peer, text);
+}
+
 /// Logs `error` if it is a limit of the process or the host.
 pub fn warn_if_limit(error: &io::Error) {
     if let Some(remedy) = remedy_for_limit(error) {

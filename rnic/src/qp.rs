@@ -132,7 +132,9 @@ impl<T: Send + 'static> QueuePair<T> {
         if connection.host.semantics.awaits_late_listener {
             connection.protocol.await_late_listener();
         }
-        connection.dial(from, peer, config);
+        if !connection.is_refused(peer, from.address(), config) {
+            connection.dial(from, peer, config);
+        }
         Ok(())
     }
 
@@ -151,7 +153,10 @@ impl<T: Send + 'static> QueuePair<T> {
         let mut connection = self.idle(config)?;
         let recording = Recording::start(config, carrier.path().addresses(), Role::Initiator)?;
         connection.protocol.connect(config, private_data, clock::now())?;
-        connection.attach(Ok(Arc::new(carrier.recorded(recording))), config);
+        let Addresses { local, peer } = carrier.path().addresses();
+        if !connection.is_refused(peer, Some(local), config) {
+            connection.attach(Ok(Arc::new(carrier.recorded(recording))), config);
+        }
         Ok(())
     }
 

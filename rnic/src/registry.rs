@@ -13,10 +13,27 @@ use crate::{
     sync::{Mutex, MutexGuard},
 };
 
-/// A QP, queue or listener. Each call is made with no lock held.
+/// A QP, a queue, a listener or an observer of the device. Each call is made with no lock held.
 pub(crate) trait Object: Send + Sync {
     /// Adds its figures.
-    fn report(&self, stats: &mut Stats);
+    fn report(&self, _stats: &mut Stats) {}
+
+    /// Tells the program.
+    fn announce(&self, _event: DeviceEvent) {}
+
+    /// Acts on a change in the list of faults, or on an event that one has caused.
+    fn apply_faults(&self, _event: Option<DeviceEvent>) {}
+}
+
+/// What happens to the device as a whole. Only faults cause these.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum DeviceEvent {
+    /// It has failed. All its connections are about to end.
+    Fatal,
+    /// Its port has gone down.
+    PortDown,
+    /// Its port is up again.
+    PortUp,
 }
 
 #[derive(Default)]

@@ -6,6 +6,8 @@ use iwarp_cm::{Config, Established, Revision, Rtr, RtrSet};
 
 use crate::{
     carrier::capture::file::CaptureFile,
+    fault::spec::Fault,
+    limits,
     rc::semantics::Semantics,
     units::{parse_size, parse_switch, parse_time},
 };
@@ -171,6 +173,24 @@ pub fn control_from_env() -> Result<bool, InvalidSetting> {
         value,
         choices: SWITCH,
     })
+}
+
+/// The variable that lists the faults of a process.
+pub const FAULT: &str = "IWARP_FAULT";
+
+/// Reads faults that are separated by `;`.
+pub fn parse_faults(list: &str) -> Result<Vec<Fault>, String> {
+    let texts = list.split(';').filter(|text| !text.trim().is_empty());
+    if texts.clone().count() > limits::FAULTS {
+        return Err(format!("a process can have {} faults", limits::FAULTS));
+    }
+    texts.map(|text| text.trim().parse::<Fault>().map_err(|it| it.to_string())).collect()
+}
+
+/// The faults that the environment orders.
+pub fn faults_from_env() -> Result<Vec<Fault>, String> {
+    let list = variable(FAULT).map_err(|invalid| invalid.to_string())?;
+    parse_faults(&list.unwrap_or_default()).map_err(|why| format!("{FAULT}: {why}"))
 }
 
 /// The default configuration, changed by the `IWARP_*` variables that are set and not empty.

@@ -33,6 +33,16 @@ figures! {
         pub windows: u64,
         /// The last 16 failures and warnings, the oldest first.
         pub failures: Vec<Failure>,
+        /// The faults that have been ordered.
+        pub faults: Vec<Fault>,
+    }
+
+    /// A fault that has been ordered.
+    pub struct Fault {
+        /// What it is, as `--fault` takes it.
+        pub spec: String,
+        /// How often it has fired.
+        pub fired: u64,
     }
 
     /// A QP, with its connection.

@@ -61,3 +61,20 @@ pub fn rough_size(bytes: u64) -> String {
         None => format!("{bytes} B"),
     }
 }
+
+/// A number of bytes, as [`parse_size`] reads it back.
+pub(crate) fn exact_size(bytes: u64) -> String {
+    in_largest_unit(bytes.into(), &[(1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")], "B")
+}
+
+/// A time to the microsecond, as [`parse_time`] reads it back.
+pub(crate) fn exact_time(time: Duration) -> String {
+    let micros = (time.as_nanos() + 500) / 1000;
+    in_largest_unit(micros, &[(1_000_000, "s"), (1000, "ms")], "us")
+}
+
+fn in_largest_unit(count: u128, units: &[(u128, &str)], smallest: &str) -> String {
+    let divides = |(size, _): &&(u128, &str)| count > 0 && count.is_multiple_of(*size);
+    let (size, unit) = units.iter().find(divides).copied().unwrap_or((1, smallest));
+    format!("{}{unit}", count / size)
+}

@@ -216,6 +216,7 @@ constants! {
     }
 
     u32 {
+        IBV_PORT_DOWN = 1,
         IBV_PORT_ACTIVE = 4,
     }
 
@@ -233,6 +234,9 @@ constants! {
         IBV_EVENT_QP_FATAL = 1,
         IBV_EVENT_QP_REQ_ERR = 2,
         IBV_EVENT_QP_ACCESS_ERR = 3,
+        IBV_EVENT_DEVICE_FATAL = 8,
+        IBV_EVENT_PORT_ACTIVE = 9,
+        IBV_EVENT_PORT_ERR = 10,
         IBV_EVENT_SRQ_LIMIT_REACHED = 15,
         IBV_EVENT_QP_LAST_WQE_REACHED = 16,
     }

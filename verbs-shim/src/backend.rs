@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use iwarp_rnic::{self as rnic, Sge};
+use iwarp_rnic::{self as rnic, Sge, fault::Call};
 
 use crate::{
     Agreement, Completion, Config, ConnectionInfo, End, Error, PostError, ProtectionDomain,
@@ -17,10 +17,20 @@ use crate::{
 /// Peers learn a region's address, so by default they learn only its place within a page.
 const PAGE: u64 = 4096;
 
-/// The software RNIC, opened.
-pub(crate) fn software() -> Result<&'static rnic::Device> {
+/// The software RNIC, unless a fault says that this call is to fail.
+#[inline]
+pub(crate) fn admit(call: Call) -> Result<&'static rnic::Device> {
     let device = rnic::Device::get();
-    device.open().map(|()| device).map_err(Error::from_rnic)
+    device.admit(call).map(|()| device).map_err(Error::from_rnic)
+}
+
+/// The same for a post, which hands its memory back.
+#[inline]
+pub(crate) fn admit_post<P>(call: Call, post: P, ticket: fn(P) -> Ticket) -> Result<P, PostError> {
+    match admit(call) {
+        Ok(_) => Ok(post),
+        Err(error) => Err(PostError { error, buffers: ticket(post).buffers }),
+    }
 }
 
 #[derive(Debug)]
@@ -32,7 +42,7 @@ pub(crate) enum Device {
 impl Device {
     pub(crate) fn domain(&self) -> Result<Domain> {
         match self {
-            Self::Software => Ok(Domain::Software(software()?.create_pd())),
+            Self::Software => Ok(Domain::Software(admit(Call::AllocPd)?.create_pd())),
             Self::RdmaCore(device) => Ok(Domain::RdmaCore(device, device.domain()?)),
         }
     }
@@ -106,6 +116,7 @@ impl Domain {
     ) -> Result<Registration> {
         match self {
             Self::Software(domain) => {
+                admit(Call::RegMr)?;
                 let base = base.unwrap_or(start.addr() as u64 % PAGE);
                 // SAFETY: the bytes stay valid until `owner` is dropped, which the tuple does after
                 // the region.
@@ -126,7 +137,7 @@ impl Domain {
         on_limit: impl Fn() + Send + Sync + 'static,
     ) -> Result<rnic::SharedReceiveQueue<Ticket>> {
         match self {
-            Self::Software(it) => rnic::Device::get()
+            Self::Software(it) => admit(Call::CreateSrq)?
                 .create_srq(it, depth, sges, rnic::Semantics::RUST, on_limit)
                 .map_err(Error::from_rnic),
             Self::RdmaCore(..) => Err(Error::Unsupported("shared receive queues")),
@@ -145,7 +156,7 @@ impl Domain {
                     semantics: rnic::Semantics::RUST,
                 };
                 let observer = move |event: rnic::Event<'_>| report(&parts.lifecycle, event);
-                let pair = rnic::Device::get().create_qp(options, parts.number, observer);
+                let pair = admit(Call::CreateQp)?.create_qp(options, parts.number, observer);
                 pair.map(QueuePair::Software).map_err(Error::from_rnic)
             }
             Self::RdmaCore(device, pd) => {
@@ -209,6 +220,7 @@ impl QueuePair {
     pub(crate) fn connect(&self, peer: SocketAddr, config: &Config, data: &[u8]) -> Result<()> {
         match self {
             Self::Software(pair) => {
+                admit(Call::Connect)?;
                 pair.connect(rnic::Origin::Any, peer, config, data).map_err(Error::from_rnic)
             }
             Self::RdmaCore(pair) => pair.connect(peer, config, data),
@@ -223,6 +235,7 @@ impl QueuePair {
     ) -> Result<()> {
         match self {
             Self::Software(pair) => {
+                admit(Call::Connect)?;
                 pair.connect_on(rnic::Tcp::adopt(stream)?, config, data).map_err(Error::from_rnic)
             }
             Self::RdmaCore(_) => Err(Error::Unsupported("starting on a TCP stream")),
@@ -237,6 +250,7 @@ impl QueuePair {
     ) -> Result<()> {
         match (self, incoming) {
             (Self::Software(pair), Incoming::Software(it)) => {
+                admit(Call::Accept)?;
                 it.accept(pair, config, data).map_err(Error::from_rnic)
             }
             (Self::RdmaCore(pair), Incoming::RdmaCore(it)) => pair.accept(it, config, data),
@@ -283,7 +297,9 @@ impl Posting<'_> {
     #[inline]
     pub(crate) fn send(&mut self, work: rnic::WorkRequest<'_, Ticket>) -> Result<(), PostError> {
         match self {
-            Self::Software(posting) => Ok(posting.send(work)?),
+            Self::Software(posting) => {
+                Ok(posting.send(admit_post(Call::PostSend, work, |it| it.wr_id)?)?)
+            }
             Self::RdmaCore(posting) => posting.send(work),
         }
     }
@@ -300,7 +316,9 @@ impl Posting<'_> {
     #[inline]
     pub(crate) fn receive(&mut self, sges: &[Sge], ticket: Ticket) -> Result<(), PostError> {
         match self {
-            Self::Software(posting) => Ok(posting.receive(sges, ticket)?),
+            Self::Software(posting) => {
+                Ok(posting.receive(sges, admit_post(Call::PostRecv, ticket, |it| it)?)?)
+            }
             Self::RdmaCore(posting) => posting.receive(sges, ticket),
         }
     }

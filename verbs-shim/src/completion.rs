@@ -2,7 +2,7 @@ use std::fmt;
 
 use iwarp_rnic as rnic;
 
-use crate::{Buffer, Buffers, Cause, Error, Kind, PostError, Result, Stag};
+use crate::{Buffer, Buffers, Cause, Error, Kind, PostError, Result, Stag, fault};
 
 /// What a device keeps for each request, so that its memory lives until it is finished.
 #[derive(Debug)]
@@ -108,6 +108,21 @@ impl Status {
             rnic::Status::Flushed | rnic::Status::PeerLost => Self::Flushed,
             rnic::Status::TooLong => Self::TooLong,
             rnic::Status::Refused(cause) => Self::Refused(cause),
+            rnic::Status::Injected(status) => Self::nearest_to(status),
+            _ => Self::LocalFailure,
+        }
+    }
+
+    #[cold]
+    fn nearest_to(status: fault::Status) -> Self {
+        use fault::Status::*;
+        match status {
+            WrFlush | RetryExc | RespTimeout => Self::Flushed,
+            LocLen => Self::TooLong,
+            RemAccess => Self::Refused(Cause::ACCESS_RIGHTS),
+            RemInvReq => Self::Refused(Cause::UNSPECIFIED_OPERATION),
+            RemOp | RemAbort => Self::Refused(Cause::LOCAL_CATASTROPHE),
+            RnrRetryExc => Self::Refused(Cause::NO_BUFFER),
             _ => Self::LocalFailure,
         }
     }

@@ -5,7 +5,9 @@ use std::{env, net::SocketAddr, sync::Arc};
 use iwarp_rnic::limits;
 
 use crate::{
-    CompletionQueue, Config, Error, Listener, ProtectionDomain, Result, RtrSet, backend, rdma_core,
+    CompletionQueue, Config, Error, Listener, ProtectionDomain, Result, RtrSet, backend,
+    fault::{Call, Fault},
+    rdma_core,
     stats::Stats,
 };
 
@@ -177,6 +179,9 @@ impl Device {
 
     /// A new queue with room for `capacity` completions.
     pub fn completion_queue(&self, capacity: u32) -> Result<CompletionQueue> {
+        if self.is_software() {
+            backend::admit(Call::CreateCq)?;
+        }
         CompletionQueue::new(capacity)
     }
 
@@ -197,8 +202,32 @@ impl Device {
         self.only_software("figures").map(iwarp_rnic::Device::stats)
     }
 
+    /// Orders a fault, as `IWARP_FAULT` and `iwarp fault` do. It concerns the whole process, and
+    /// connections that exist already too.
+    ///
+    /// ```
+    /// use iwarp::fault::{Call, Fault};
+    ///
+    /// let device = iwarp::Device::software();
+    /// let domain = device.protection_domain()?;
+    /// device.inject(Fault::fail(Call::RegMr).nth(2))?;
+    /// assert!(domain.buffer(64).is_ok() && domain.buffer(64).is_err());
+    /// device.inject("reset:after=1MiB".parse()?)?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn inject(&self, fault: Fault) -> Result<()> {
+        self.only_software("faults")?.inject(&[fault]).map_err(Error::from_rnic)
+    }
+
+    /// Removes every fault of this process.
+    pub fn clear_faults(&self) -> Result<()> {
+        self.only_software("faults")?.clear_faults().map_err(Error::from_rnic)
+    }
+
     fn only_software(&self, what: &'static str) -> Result<&'static iwarp_rnic::Device> {
-        if self.is_software() { backend::software() } else { Err(Error::Unsupported(what)) }
+        let device = self.is_software().then(iwarp_rnic::Device::get);
+        let device = device.ok_or(Error::Unsupported(what))?;
+        device.open().map(|()| device).map_err(Error::from_rnic)
     }
 
     pub(crate) fn backend(&self) -> &backend::Device {

@@ -64,7 +64,7 @@ pub enum Error {
     /// A request did not succeed.
     #[error("{0}")]
     Failed(Status),
-    /// An `IWARP_*` variable has a wrong value.
+    /// An `IWARP_*` variable, or a fault, has a wrong value.
     #[error("{0}")]
     Setting(String),
     /// The operating system or the device's driver refused.
@@ -95,7 +95,7 @@ impl Error {
             }
             iwarp_rnic::Error::QueueFull => Self::QueueFull,
             iwarp_rnic::Error::Setting(why) => Self::Setting(why),
-            iwarp_rnic::Error::Io(error) => Self::Io(error),
+            iwarp_rnic::Error::Io(error) | iwarp_rnic::Error::Injected(error) => Self::Io(error),
             other => Self::Invalid(other.to_string()),
         }
     }

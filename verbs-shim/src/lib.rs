@@ -65,7 +65,7 @@ pub use events::{Event, Events};
 // Plain data only: each public method, field and trait of these is this crate's promise too.
 pub use iwarp_rnic::{
     Cause, Config, Established, Kind, ReadDepths, Revision, Rtr, RtrSet, Stag, Stage, Timeouts,
-    Wait, stats,
+    Wait, fault, stats,
 };
 pub use lifecycle::{Agreement, ConnectionInfo};
 pub use listener::{ConnectRequest, Listener};

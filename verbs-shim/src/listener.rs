@@ -7,7 +7,7 @@ use std::{
 
 use iwarp_rnic as rnic;
 
-use crate::{Config, Device, End, Error, Events, ReadDepths, Result, backend};
+use crate::{Config, Device, End, Error, Events, ReadDepths, Result, backend, fault::Call};
 
 /// A listening port. Dropping it frees the port, and rejects the requests that wait.
 ///
@@ -37,7 +37,7 @@ pub struct Listener {
 impl Listener {
     pub(crate) fn new(device: &Device, address: SocketAddr, config: &Config) -> Result<Self> {
         if device.is_software() {
-            backend::software()?;
+            backend::admit(Call::Listen)?;
         }
         let requests = Arc::new(Events::new());
         let (queue, owner, settings) = (requests.clone(), device.clone(), config.clone());
@@ -72,6 +72,7 @@ impl ConnectRequest {
     /// Waits for a Request on a TCP stream that the application may have used before
     /// (RFC 5044 §7.1.3). The connection belongs to the software device.
     pub fn on_stream(stream: TcpStream, config: &Config) -> Result<Self> {
+        rnic::Device::get().open().map_err(Error::from_rnic)?;
         let peer = stream.peer_addr().ok();
         let incoming = (rnic::Tcp::adopt(stream).map_err(rnic::End::from))
             .and_then(|tcp| rnic::Device::get().await_request(tcp, config))

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use crate::{
     Buffers, Capacity, CompletionQueue, Error, Event, Events, PostError, ProtectionDomain,
-    QueuePair, Result, completion::Ticket, queue_pair::submit_receive,
+    QueuePair, Result, backend, completion::Ticket, fault::Call, queue_pair::submit_receive,
 };
 
 /// Receives that any of its queue pairs may consume. Clones are the same queue.
@@ -50,7 +50,7 @@ impl SharedReceiveQueue {
     /// Adds a receive, whose completion bears `id`.
     pub fn post(&self, id: u64, buffers: impl Into<Buffers>) -> Result<(), PostError> {
         submit_receive(&self.domain, id, buffers.into(), |sges, tag| {
-            Ok(self.backend.post(sges, tag)?)
+            Ok(self.backend.post(sges, backend::admit_post(Call::PostSrqRecv, tag, |it| it)?)?)
         })
     }
 

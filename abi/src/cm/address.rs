@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use iwarp_rnic::{Origin, Port, log, source_for};
+use iwarp_rnic::{Origin, Port, fault::Call, log, source_for};
 use iwarp_sys::*;
 use libc::{sockaddr, sockaddr_storage};
 
@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     addrinfo::{Answer, is_placeholder},
-    call::{BUSY, Errno, INVALID, Result, minus_one},
+    call::{BUSY, Errno, INVALID, Result, admit, minus_one},
     object::public,
     verbs::{PKEY, gid_of},
 };
@@ -35,7 +35,7 @@ impl Id {
         }
     }
 
-    pub(super) fn bind(&self, address: SocketAddr, finds_device: bool) -> Result<()> {
+    pub(super) fn bind(self: &Arc<Self>, address: SocketAddr, finds_device: bool) -> Result<()> {
         let mut inner = self.inner();
         let Stage::Idle = inner.stage else { return Err(INVALID) };
         let port = Port::bind(address, inner.port_options)?;
@@ -52,6 +52,7 @@ impl Id {
         source: Option<SocketAddr>,
         mut peer: SocketAddr,
     ) -> Result<()> {
+        admit(Call::ResolveAddr)?;
         let is_idle = matches!(self.inner().stage, Stage::Idle);
         if let Some(source) =
             source.filter(|it| is_idle && it.is_ipv4() == peer.is_ipv4() && it.port() != 0)
@@ -106,6 +107,7 @@ impl Id {
 
     /// IP has found the route already.
     pub(super) fn resolve_route(self: &Arc<Self>) -> Result<()> {
+        admit(Call::ResolveRoute)?;
         let mut inner = self.inner();
         match mem::replace(&mut inner.stage, Stage::Ended) {
             Stage::AddressResolved(port, peer) => inner.stage = Stage::RouteResolved(port, peer),
@@ -123,6 +125,7 @@ impl Id {
 pub(crate) unsafe extern "C" fn rdma_bind_addr(id: *mut rdma_cm_id, local: *mut sockaddr) -> c_int {
     // SAFETY: `id` is null or live, and `local` is null or as long as its family says.
     minus_one(|| unsafe {
+        admit(Call::BindAddr)?;
         Id::get(id)?.bind(from_c(local)?.ok_or(INVALID)?, !is_placeholder(local))
     })
 }

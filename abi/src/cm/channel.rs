@@ -2,12 +2,12 @@
 
 use std::{ffi::c_int, os::fd::AsRawFd, ptr, sync::Arc};
 
-use iwarp_rnic::{Addresses, EventQueue, Incoming, ReadDepths};
+use iwarp_rnic::{Addresses, EventQueue, Incoming, ReadDepths, fault::Call};
 use iwarp_sys::*;
 
 use super::{Id, Inner, Stage};
 use crate::{
-    call::{Errno, INVALID, Result, guard, minus_one, output, pointer},
+    call::{Errno, INVALID, Result, admit, guard, minus_one, output, pointer},
     object::{Object, public},
     process,
     wait::{self, Attempt, Directory, Listing},
@@ -114,7 +114,8 @@ impl Notice {
 
 impl Channel {
     pub(super) fn create() -> Result<Arc<Self>> {
-        process::start_log();
+        process::start();
+        admit(Call::CreateEventChannel)?;
         let notices = EventQueue::default();
         let fd = notices.descriptor()?.as_raw_fd();
         let state = ChannelState { notices, listing: Listing::new() };

@@ -7,12 +7,14 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use iwarp_rnic::{self as rnic, Config, Device, End, Event, Incoming, ReadDepths, limits};
+use iwarp_rnic::{
+    self as rnic, Config, Device, End, Event, Incoming, ReadDepths, fault::Call, limits,
+};
 use iwarp_sys::*;
 
 use super::{Details, Id, Stage, default_pd};
 use crate::{
-    call::{Errno, INVALID, Result, in_out, invalid, minus_one, output, private_data},
+    call::{Errno, INVALID, Result, admit, in_out, invalid, minus_one, output, private_data},
     object::public,
     verbs::{DEEPEST, PORT, Qp},
 };
@@ -179,8 +181,11 @@ fn failure(end: &End) -> Details {
 }
 
 pub(crate) unsafe extern "C" fn rdma_listen(id: *mut rdma_cm_id, _backlog: c_int) -> c_int {
-    // SAFETY: `id` is null or an identifier that the program has not destroyed.
-    minus_one(|| unsafe { Id::get(id) }?.listen())
+    minus_one(|| {
+        admit(Call::Listen)?;
+        // SAFETY: `id` is null or an identifier that the program has not destroyed.
+        unsafe { Id::get(id) }?.listen()
+    })
 }
 
 pub(crate) unsafe extern "C" fn rdma_connect(
@@ -188,6 +193,7 @@ pub(crate) unsafe extern "C" fn rdma_connect(
     given: *mut rdma_conn_param,
 ) -> c_int {
     minus_one(|| {
+        admit(Call::Connect)?;
         // SAFETY: `id` is null or an identifier that the program has not destroyed.
         let id = unsafe { Id::get(id) }?;
         // SAFETY: the program keeps the identifier's QP, and `given`, valid during the call.
@@ -218,6 +224,7 @@ pub(crate) unsafe extern "C" fn rdma_accept(
     given: *mut rdma_conn_param,
 ) -> c_int {
     minus_one(|| {
+        admit(Call::Accept)?;
         // SAFETY: `id` is null or an identifier that the program has not destroyed.
         let id = unsafe { Id::get(id) }?;
         decide(&id, |incoming| {
@@ -247,6 +254,7 @@ pub(crate) unsafe extern "C" fn rdma_reject(
 
 pub(crate) unsafe extern "C" fn rdma_disconnect(id: *mut rdma_cm_id) -> c_int {
     minus_one(|| {
+        admit(Call::Disconnect)?;
         // SAFETY: `id` is null or an identifier that the program has not destroyed.
         let id = unsafe { Id::get(id) }?;
         let inner = id.inner();

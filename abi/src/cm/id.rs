@@ -4,24 +4,27 @@ use std::{
     ffi::{c_int, c_void},
     mem,
     net::SocketAddr,
-    sync::{Arc, Weak},
+    sync::{Arc, OnceLock, Weak},
 };
 
 use iwarp_rnic::{
-    End, Incoming, Listener, Origin, Port, PortOptions, ReadDepths, Subject, lock_order,
+    Device, DeviceEvent, End, Incoming, Listener, Origin, Port, PortOptions, ReadDepths, Subject,
+    Subscription,
+    fault::Call,
+    lock_order,
     sync::{Mutex, MutexGuard},
 };
 use iwarp_sys::*;
 
-use super::{Channel, endpoint::Template, release_event};
+use super::{Channel, Details, endpoint::Template, release_event};
 use crate::{
     addrinfo::Answer,
     call::{
-        Errno, INVALID, Result, free_list, input, list_of_one, minus_one, output, pointer,
+        Errno, INVALID, Result, admit, free_list, input, list_of_one, minus_one, output, pointer,
         unsupported,
     },
     object::{Object, Unacknowledged, public},
-    process::PerProcess,
+    process::{self, PerProcess},
     verbs::{Context, PORT, Pd, Qp},
 };
 
@@ -32,6 +35,8 @@ pub(crate) struct IdState {
     /// Those that wait in its channel.
     pub(super) events: Subject,
     pub(super) unacknowledged: Unacknowledged,
+    /// Once it is bound to the device.
+    subscription: OnceLock<Subscription>,
 }
 
 /// A QP's observer takes this lock, so it must not be held during a call of the QP's.
@@ -118,6 +123,7 @@ impl Id {
                 inner,
                 events: Subject::default(),
                 unacknowledged: Unacknowledged::default(),
+                subscription: OnceLock::new(),
             },
         ))
     }
@@ -127,14 +133,28 @@ impl Id {
     }
 
     /// A domain that the program has chosen stays.
-    pub(super) fn bind_to_device(&self) -> Result<()> {
+    pub(super) fn bind_to_device(self: &Arc<Self>) -> Result<()> {
         let pd = default_pd()?;
         public!(self.verbs).set(pd.context.handle());
         public!(self.port_num).set(PORT);
         if public!(self.pd).get().is_null() {
             public!(self.pd).set(pd.as_ptr());
         }
+        let id = Arc::downgrade(self);
+        let observer = move |event| {
+            id.upgrade().filter(|_| event == DeviceEvent::Fatal).inspect(Self::lose_device);
+        };
+        self.subscription.get_or_init(|| Device::get().subscribe(observer));
         Ok(())
+    }
+
+    /// Linux removes a device that has failed, and that is its identifiers' last event.
+    fn lose_device(self: &Arc<Self>) {
+        let mut inner = self.inner();
+        if !matches!(inner.stage, Stage::Destroyed) {
+            inner.notify(self, Details::of(RDMA_CM_EVENT_DEVICE_REMOVAL), None);
+            inner.stage = Stage::Ended;
+        }
     }
 
     /// Returns whether it can be freed.
@@ -178,6 +198,8 @@ pub(crate) unsafe extern "C" fn rdma_create_id(
 ) -> c_int {
     // SAFETY: `channel` is null or live, and `id` is null or has room for a pointer.
     minus_one(|| unsafe {
+        process::start();
+        admit(Call::CreateId)?;
         check_port_space(port_space)?;
         let created = Id::create(Channel::share(channel), context, Stage::Idle)?;
         public!(created.ps).set(port_space);

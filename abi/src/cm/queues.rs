@@ -2,12 +2,12 @@
 
 use std::{cell::Cell, ffi::c_int, io, ptr, sync::Arc};
 
-use iwarp_rnic::{Manager, ReadDepths};
+use iwarp_rnic::{Manager, ReadDepths, fault::Call};
 use iwarp_sys::*;
 
 use super::{Id, step_to};
 use crate::{
-    call::{Errno, INVALID, Result, guard, in_out, minus_one, unsupported},
+    call::{Errno, INVALID, Result, admit, guard, in_out, minus_one, unsupported},
     object::public,
     verbs::{self, Qp},
 };
@@ -42,6 +42,7 @@ impl Id {
         self: &Arc<Self>,
         asked: &mut ibv_qp_init_attr_ex,
     ) -> Result<()> {
+        admit(Call::CmCreateQp)?;
         if !public!(self.qp).get().is_null() || public!(self.verbs).get().is_null() {
             return Err(INVALID);
         }

@@ -2,16 +2,17 @@
 
 use std::{
     ffi::{c_int, c_void},
+    ptr,
     sync::{
         Arc,
         atomic::{AtomicPtr, Ordering},
     },
 };
 
-use iwarp_rnic::{EventQueue, Subject};
+use iwarp_rnic::{DeviceEvent, EventQueue, Subject};
 use iwarp_sys::*;
 
-use super::{CONTEXTS, Context, Cq, Qp, Srq};
+use super::{CONTEXTS, Context, Cq, PORT, Qp, Srq};
 use crate::{
     call::{INVALID, guard, input, output},
     object::{Unacknowledged, public},
@@ -19,8 +20,20 @@ use crate::{
 };
 
 pub(super) struct AsyncEvent {
-    source: Arc<EventSource>,
+    /// None for an event of the device or its port.
+    source: Option<Arc<EventSource>>,
     kind: u32,
+}
+
+impl From<DeviceEvent> for AsyncEvent {
+    fn from(event: DeviceEvent) -> Self {
+        let kind = match event {
+            DeviceEvent::Fatal => IBV_EVENT_DEVICE_FATAL,
+            DeviceEvent::PortDown => IBV_EVENT_PORT_ERR,
+            DeviceEvent::PortUp => IBV_EVENT_PORT_ACTIVE,
+        };
+        Self { source: None, kind }
+    }
 }
 
 /// An object as the subject of events, which must not name it once it is destroyed.
@@ -60,12 +73,12 @@ impl EventSource {
     }
 
     pub(super) fn raise(self: &Arc<Self>, kind: u32) {
-        self.queue.push_about(&self.raised, AsyncEvent { source: self.clone(), kind });
+        self.queue.push_about(&self.raised, AsyncEvent { source: Some(self.clone()), kind });
     }
 
     /// Withdraws the events that wait, and returns whether the object can be freed.
     pub(super) fn retire(self: &Arc<Self>) -> bool {
-        self.name::<c_void>(std::ptr::null_mut());
+        self.name::<c_void>(ptr::null_mut());
         self.queue.withdraw(&self.raised);
         self.unacknowledged.settle()
     }
@@ -77,7 +90,9 @@ pub(crate) unsafe extern "C-unwind" fn ibv_get_async_event(
 ) -> c_int {
     let take = move |context: &Arc<Context>| {
         while let Some(AsyncEvent { source, kind }) = context.events.try_pop() {
-            if let Some(element) = source.claim() {
+            // The union's member `port_num` lies here.
+            let port = ptr::without_provenance_mut(PORT.into());
+            if let Some(element) = source.map_or(Some(port), |source| source.claim()) {
                 // SAFETY: the program has room for an event.
                 unsafe { output(event, ibv_async_event { element, event_type: kind }) }?;
                 return Ok(Attempt::Taken);
@@ -95,6 +110,7 @@ pub(crate) unsafe extern "C" fn ibv_ack_async_event(event: *mut ibv_async_event)
     let _ = guard(|| unsafe {
         let ibv_async_event { element, event_type } = *input(event)?;
         let source = match event_type {
+            IBV_EVENT_DEVICE_FATAL | IBV_EVENT_PORT_ERR | IBV_EVENT_PORT_ACTIVE => return Ok(()),
             IBV_EVENT_CQ_ERR => Cq::get(element.cast())?.source.clone(),
             IBV_EVENT_SRQ_LIMIT_REACHED => Srq::get(element.cast())?.source.clone(),
             _ => Qp::get(element.cast())?.reporter.source.clone(),

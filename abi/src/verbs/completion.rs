@@ -2,14 +2,15 @@
 
 use std::ffi::c_int;
 
-use iwarp_rnic::{Cause, Kind, Status, WorkCompletion};
+use iwarp_rnic::{Cause, Kind, Status, WorkCompletion, fault::Call};
 use iwarp_sys::*;
 
 use super::{Cq, WrId};
-use crate::call::{INVALID, guard};
+use crate::call::{INVALID, admit, guard};
 
 pub(super) unsafe extern "C" fn poll_cq(cq: *mut ibv_cq, max: c_int, out: *mut ibv_wc) -> c_int {
     let polled = guard(|| {
+        admit(Call::PollCq)?;
         // SAFETY: `cq` is null or a CQ that the program has not destroyed.
         let cq = unsafe { Cq::get(cq.cast()) }?;
         let max = usize::try_from(max).ok().filter(|max| *max == 0 || !out.is_null());
@@ -68,6 +69,7 @@ fn status(status: Status, kind: Kind) -> u32 {
         Status::Refused(Cause::NO_BUFFER) => IBV_WC_RNR_RETRY_EXC_ERR,
         Status::Refused(Cause::LOCAL_CATASTROPHE) => IBV_WC_REM_OP_ERR,
         Status::Refused(_) => IBV_WC_REM_INV_REQ_ERR,
+        Status::Injected(status) => status as u32,
         _ => IBV_WC_GENERAL_ERR,
     }
 }

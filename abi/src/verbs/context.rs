@@ -8,12 +8,12 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use iwarp_rnic::{Device, EventQueue};
+use iwarp_rnic::{Device, EventQueue, Subscription, fault::Call};
 use iwarp_sys::*;
 
 use super::{async_event::AsyncEvent, completion, cq, cq_ex, memory, post, qp, query};
 use crate::{
-    call::{INVALID, Result, free_list, list_of_one, minus_one, pointer},
+    call::{INVALID, Result, admit, free_list, list_of_one, minus_one, pointer},
     object::{Borrowed, Object},
     process::Settings,
     wait::{Directory, Listing},
@@ -25,6 +25,7 @@ pub(crate) struct ContextState {
     pub(crate) settings: Settings,
     pub(super) events: Arc<EventQueue<AsyncEvent>>,
     listing: Listing<Context>,
+    _subscription: Subscription,
 }
 
 pub(super) static CONTEXTS: Directory<Context> = Directory::new();
@@ -54,7 +55,10 @@ pub(super) fn copy_text(field: &mut [c_char], text: &str) {
 impl Context {
     pub(crate) fn open() -> Result<Arc<Self>> {
         let (settings, events) = (Settings::read()?, Arc::new(EventQueue::default()));
-        Device::get().open()?;
+        // A fault may strike as soon as the device is open.
+        let queue = events.clone();
+        let _subscription = Device::get().subscribe(move |event| queue.push(event.into()));
+        admit(Call::OpenDevice)?;
         let mut public = verbs_context {
             sz: size_of::<verbs_context>(),
             query_port: Some(query::query_port),
@@ -80,7 +84,10 @@ impl Context {
         ops.post_send = Some(post::post_send);
         ops.post_recv = Some(post::post_recv);
         ops.post_srq_recv = Some(post::post_srq_recv);
-        let context = Self::new(public, ContextState { settings, events, listing: Listing::new() });
+        let context = Self::new(
+            public,
+            ContextState { settings, events, listing: Listing::new(), _subscription },
+        );
         context.listing.enter(&CONTEXTS, context.handle(), &context);
         Ok(context)
     }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use iwarp_rnic::{
-    CompletionQueue, Device, EventQueue, Notice, Wake, limits, lock_order, sync::Mutex,
+    CompletionQueue, Device, EventQueue, Notice, Wake, fault::Call, limits, lock_order, sync::Mutex,
 };
 use iwarp_sys::*;
 
@@ -15,7 +15,7 @@ use super::{
     COMPLETION_VECTORS, Context, async_event::EventSource, cq_ex::Current, section::Section,
 };
 use crate::{
-    call::{BUSY, INVALID, Result, guard, invalid, output, pointer, status},
+    call::{BUSY, INVALID, Result, admit, guard, invalid, output, pointer, status},
     object::{Object, public},
     wait::{self, Attempt, Directory, Listing},
 };
@@ -56,6 +56,7 @@ pub(crate) unsafe extern "C" fn ibv_create_comp_channel(
     context: *mut ibv_context,
 ) -> *mut ibv_comp_channel {
     pointer(|| {
+        admit(Call::CreateCompChannel)?;
         // SAFETY: `context` is null or open.
         let parent = unsafe { Context::of(context) }?;
         let notices = Arc::new(EventQueue::default());
@@ -82,6 +83,7 @@ pub(crate) unsafe extern "C" fn ibv_create_cq(
     vector: c_int,
 ) -> *mut ibv_cq {
     pointer(|| {
+        admit(Call::CreateCq)?;
         // SAFETY: `context` is null or open, and `channel` is null or live.
         let (parent, shared) = unsafe { (Context::of(context)?, CompChannel::share(channel)) };
         if !(0..COMPLETION_VECTORS).contains(&vector) {
@@ -125,6 +127,7 @@ fn capacity(cqe: c_int) -> Result<u32> {
 
 pub(crate) unsafe extern "C" fn ibv_resize_cq(cq: *mut ibv_cq, cqe: c_int) -> c_int {
     status(|| {
+        admit(Call::ResizeCq)?;
         // SAFETY: `cq` is null or a CQ that the program has not destroyed.
         let cq = unsafe { Cq::get(cq.cast()) }?;
         let capacity = capacity(cqe)?;
@@ -143,14 +146,20 @@ pub(crate) unsafe extern "C" fn ibv_destroy_cq(cq: *mut ibv_cq) -> c_int {
         }
         Ok(cq.source.retire())
     };
-    // SAFETY: `cq` is null or live, and the program does not use it again after success.
-    status(|| unsafe { Cq::destroy_with(cq.cast(), close) })
+    status(|| {
+        admit(Call::DestroyCq)?;
+        // SAFETY: `cq` is null or live, and the program does not use it again after success.
+        unsafe { Cq::destroy_with(cq.cast(), close) }
+    })
 }
 
 pub(super) unsafe extern "C" fn req_notify_cq(cq: *mut ibv_cq, solicited_only: c_int) -> c_int {
     let wake = if solicited_only == 0 { Wake::Any } else { Wake::Solicited };
-    // SAFETY: `cq` is null or a CQ that the program has not destroyed.
-    status(|| unsafe { Cq::get(cq.cast()) }.map(|cq| cq.queue.arm(wake)))
+    status(|| {
+        admit(Call::ReqNotifyCq)?;
+        // SAFETY: `cq` is null or a CQ that the program has not destroyed.
+        unsafe { Cq::get(cq.cast()) }.map(|cq| cq.queue.arm(wake))
+    })
 }
 
 pub(crate) unsafe extern "C-unwind" fn ibv_get_cq_event(

@@ -5,11 +5,12 @@
 
 use std::ffi::c_int;
 
+use iwarp_rnic::fault::Call;
 use iwarp_sys::*;
 
 use super::{Cq, completion::translate, ibv_create_cq};
 use crate::{
-    call::{Errno, INVALID, Result, input, pointer, status, unsupported},
+    call::{Errno, INVALID, Result, admit, input, pointer, status, unsupported},
     object::public,
 };
 
@@ -79,6 +80,7 @@ unsafe extern "C" fn start_poll(cq: *mut ibv_cq_ex, options: *mut ibv_poll_cq_at
     // SAFETY: `cq` is null or live, and `options` is null or readable. The section is entered
     // before it is used.
     status(|| unsafe {
+        admit(Call::PollCq)?;
         let cq = Cq::get(cq)?;
         if options.as_ref().is_some_and(|options| options.comp_mask != 0) {
             return Err(INVALID);

@@ -9,12 +9,12 @@ use std::{
     },
 };
 
-use iwarp_rnic::{self as rnic, Access, Device, Region, Sge, Window};
+use iwarp_rnic::{self as rnic, Access, Device, Region, Sge, Window, fault::Call};
 use iwarp_sys::*;
 
 use super::Context;
 use crate::{
-    call::{BUSY, Errno, Result, invalid, pointer, status, unsupported},
+    call::{BUSY, Errno, Result, admit, invalid, pointer, status, unsupported},
     object::Object,
 };
 
@@ -83,15 +83,21 @@ impl Pd {
 }
 
 pub(crate) unsafe extern "C" fn ibv_alloc_pd(context: *mut ibv_context) -> *mut ibv_pd {
-    // SAFETY: `context` is null or open.
-    pointer(|| Ok(Pd::create(&*unsafe { Context::of(context) }?).publish()))
+    pointer(|| {
+        admit(Call::AllocPd)?;
+        // SAFETY: `context` is null or open.
+        Ok(Pd::create(&*unsafe { Context::of(context) }?).publish())
+    })
 }
 
 pub(crate) unsafe extern "C" fn ibv_dealloc_pd(pd: *mut ibv_pd) -> c_int {
     let close =
         |pd: &Arc<Pd>| Ok(pd.has_only_forgotten_region() || pd.check_childless().map(|()| true)?);
-    // SAFETY: `pd` is null or live, and the program does not use it again after success.
-    status(|| unsafe { Pd::destroy_with(pd, close) })
+    status(|| {
+        admit(Call::DeallocPd)?;
+        // SAFETY: `pd` is null or live, and the program does not use it again after success.
+        unsafe { Pd::destroy_with(pd, close) }
+    })
 }
 
 pub(crate) unsafe extern "C" fn ibv_reg_mr(
@@ -114,6 +120,7 @@ pub(crate) unsafe extern "C" fn ibv_reg_mr_iova2(
     flags: c_uint,
 ) -> *mut ibv_mr {
     pointer(|| {
+        admit(Call::RegMr)?;
         // SAFETY: `pd` is null or a PD that the program has not freed.
         let parent = unsafe { Pd::get(pd) }?;
         if flags & IBV_ACCESS_ON_DEMAND != 0 {
@@ -169,12 +176,16 @@ pub(crate) unsafe extern "C" fn ibv_dereg_mr(mr: *mut ibv_mr) -> c_int {
         mr.1.regions.fetch_sub(1, Ordering::Relaxed);
         Ok(true)
     };
-    // SAFETY: `mr` is null or registered, and the program does not use it again after success.
-    status(|| unsafe { Mr::destroy_with(mr, close) })
+    status(|| {
+        admit(Call::DeregMr)?;
+        // SAFETY: `mr` is null or registered, and the program does not use it again after success.
+        unsafe { Mr::destroy_with(mr, close) }
+    })
 }
 
 pub(super) unsafe extern "C" fn alloc_mw(pd: *mut ibv_pd, type_: u32) -> *mut ibv_mw {
     pointer(|| {
+        admit(Call::AllocMw)?;
         // SAFETY: `pd` is null or a PD that the program has not freed.
         let parent = unsafe { Pd::get(pd) }?;
         let window = match type_ {

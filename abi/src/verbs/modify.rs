@@ -5,12 +5,12 @@ use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
 };
 
-use iwarp_rnic::{Modify, PeerPath, QpState, ReadDepths, limits};
+use iwarp_rnic::{Modify, PeerPath, QpState, ReadDepths, fault::Call, limits};
 use iwarp_sys::*;
 
 use super::{PORT, Qp, host_address, memory::rights};
 use crate::{
-    call::{Result, input, invalid, output, status, unsupported},
+    call::{Result, admit, input, invalid, output, status, unsupported},
     object::public,
 };
 
@@ -121,8 +121,11 @@ pub(crate) unsafe extern "C" fn ibv_modify_qp(
     attributes: *mut ibv_qp_attr,
     mask: u32,
 ) -> c_int {
-    // SAFETY: `qp` is null or live, and `attributes` is null or readable.
-    status(|| unsafe { Qp::get(qp.cast())?.modify(input(attributes)?, mask) })
+    status(|| {
+        admit(Call::ModifyQp)?;
+        // SAFETY: `qp` is null or live, and `attributes` is null or readable.
+        unsafe { Qp::get(qp.cast())?.modify(input(attributes)?, mask) }
+    })
 }
 
 pub(crate) unsafe extern "C" fn ibv_query_qp(
@@ -133,6 +136,7 @@ pub(crate) unsafe extern "C" fn ibv_query_qp(
 ) -> c_int {
     // SAFETY: `qp` is null or live, and both outputs are null or writable.
     status(|| unsafe {
+        admit(Call::QueryQp)?;
         let qp = Qp::get(qp.cast())?;
         let (set, qp_state) = (qp.attributes.lock(), qp.state());
         let mut found = ibv_qp_attr { qp_state, cur_qp_state: qp_state, ..*set };

@@ -5,12 +5,12 @@ use std::{ffi::c_int, io::IoSlice, ptr};
 use arrayvec::ArrayVec;
 use iwarp_rnic::{
     Access, Action, Atomic, Binding, Error, Operation, Payload, Posting, Refused, Remote, Sge,
-    Stag, WorkRequest, limits,
+    Stag, WorkRequest, fault::Call, limits,
 };
 use iwarp_sys::*;
 
 use super::{Qp, Srq, WrId, memory::Mw, memory::RIGHTS};
-use crate::call::{Errno, Result, array, input, invalid, output, status, unsupported};
+use crate::call::{Errno, Result, admit, array, input, invalid, output, status, unsupported};
 
 /// Posts each request of a list, and names the one that fails in `bad`.
 ///
@@ -65,7 +65,8 @@ pub(super) unsafe extern "C" fn post_send(
         let post = |posting: &mut Posting<'_, WrId>, wr: &_| {
             translate(wr, qp.signals_all, |wr| Ok(posting.send(wr)?))
         };
-        post_each(first, bad, |wr| wr.next, qp.rnic.posting().map_err(Errno::from), post)
+        let posting = admit(Call::PostSend).and_then(|()| Ok(qp.rnic.posting()?));
+        post_each(first, bad, |wr| wr.next, posting, post)
     })
 }
 
@@ -81,7 +82,8 @@ pub(super) unsafe extern "C" fn post_recv(
         let post = |posting: &mut Posting<'_, WrId>, wr: &ibv_recv_wr| {
             posting.receive(sges(wr.sg_list, wr.num_sge)?, wr.wr_id).map_err(refused_receive)
         };
-        post_each(first, bad, |wr| wr.next, qp.rnic.posting().map_err(Errno::from), post)
+        let posting = admit(Call::PostRecv).and_then(|()| Ok(qp.rnic.posting()?));
+        post_each(first, bad, |wr| wr.next, posting, post)
     })
 }
 
@@ -97,7 +99,7 @@ pub(super) unsafe extern "C" fn post_srq_recv(
             first,
             bad,
             |wr| wr.next,
-            Srq::get(srq),
+            admit(Call::PostSrqRecv).and_then(|()| Srq::get(srq)),
             |srq, wr| {
                 srq.queue.post(sges(wr.sg_list, wr.num_sge)?, wr.wr_id).map_err(refused_receive)
             },

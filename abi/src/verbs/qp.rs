@@ -7,7 +7,8 @@ use std::{
 };
 
 use iwarp_rnic::{
-    Capacity, Device, End, Event, Manager, QpOptions, VerbsQp, limits, lock_order, sync::Mutex,
+    Capacity, Device, End, Event, Manager, QpOptions, VerbsQp, fault::Call, limits, lock_order,
+    sync::Mutex,
 };
 use iwarp_sys::*;
 
@@ -18,7 +19,7 @@ use super::{
     section::Section,
 };
 use crate::{
-    call::{INVALID, Result, in_out, invalid, pointer, status, unsupported},
+    call::{INVALID, Result, admit, in_out, invalid, pointer, status, unsupported},
     object::Object,
     process::PerProcess,
 };
@@ -57,6 +58,7 @@ impl Qp {
         asked: &mut ibv_qp_init_attr_ex,
         manager: Manager,
     ) -> Result<Arc<Self>> {
+        admit(Call::CreateQp)?;
         check_kind(asked)?;
         let calls = qp_ex::calls(asked)?;
         // SAFETY: the PD, CQs and SRQ of `asked` are null or live, and references are taken at
@@ -223,6 +225,9 @@ pub(crate) unsafe extern "C" fn ibv_destroy_qp(qp: *mut ibv_qp) -> c_int {
         drop(parents);
         Ok(qp.reporter.source.retire())
     };
-    // SAFETY: `qp` is null or live, and the program does not use it again.
-    status(|| unsafe { Qp::destroy_with(qp.cast(), close) })
+    status(|| {
+        admit(Call::DestroyQp)?;
+        // SAFETY: `qp` is null or live, and the program does not use it again.
+        unsafe { Qp::destroy_with(qp.cast(), close) }
+    })
 }

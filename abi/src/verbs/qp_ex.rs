@@ -9,12 +9,12 @@ use std::{
     ptr,
 };
 
-use iwarp_rnic::{Staged, limits};
+use iwarp_rnic::{Staged, fault::Call, limits};
 use iwarp_sys::*;
 
 use super::{Qp, WrId, post};
 use crate::{
-    call::{Errno, Result, array, guard, input, invalid, pointer, status, unsupported},
+    call::{Errno, Result, admit, array, guard, input, invalid, pointer, status, unsupported},
     object::public,
 };
 
@@ -99,6 +99,7 @@ impl Batch {
     /// # Safety
     /// The windows and regions that its requests name are valid.
     unsafe fn post(&mut self, qp: &Qp) -> Result<()> {
+        admit(Call::PostSend)?;
         self.error.map_or(Ok(()), Err)?;
         let mut posting = qp.rnic.posting()?;
         for (wr, data) in &mut self.requests {

@@ -9,11 +9,11 @@ use std::{
     sync::LazyLock,
 };
 
-use iwarp_rnic::{MAX_QPS, ReadDepths, limits};
+use iwarp_rnic::{Device, MAX_QPS, ReadDepths, fault::Call, limits};
 use iwarp_sys::*;
 
 use super::context::copy_text;
-use crate::call::{INVALID, Result, guard, minus_one, output, output_sized, status};
+use crate::call::{INVALID, Result, admit, guard, minus_one, output, output_sized, status};
 
 pub(crate) const PORT: u8 = 1;
 /// The default partition, which is all that Ethernet has.
@@ -116,6 +116,7 @@ pub(crate) unsafe extern "C" fn ibv_query_device(
     attributes: *mut ibv_device_attr,
 ) -> c_int {
     status(|| {
+        admit(Call::QueryDevice)?;
         check_entry(context, PORT, 0)?;
         // SAFETY: `attributes` is null or has room for the struct.
         unsafe { output(attributes, device_attributes()) }
@@ -129,6 +130,7 @@ pub(super) unsafe extern "C" fn query_device_ex(
     size: usize,
 ) -> c_int {
     status(|| {
+        admit(Call::QueryDevice)?;
         let orig_attr = device_attributes();
         let device_cap_flags_ex = orig_attr.device_cap_flags.into();
         let mut extended = ibv_device_attr_ex { orig_attr, ..Default::default() };
@@ -144,11 +146,16 @@ pub(super) unsafe extern "C" fn query_port(
     attributes: *mut ibv_port_attr,
     size: usize,
 ) -> c_int {
+    const DISABLED: u8 = 3;
     const LINK_UP: u8 = 5;
     const FOUR_LANES: u8 = 2;
     const TEN_GIGABITS_A_LANE: u8 = 4;
+    let (state, phys_state) = match Device::get().is_port_down() {
+        true => (IBV_PORT_DOWN, DISABLED),
+        false => (IBV_PORT_ACTIVE, LINK_UP),
+    };
     let found = ibv_port_attr {
-        state: IBV_PORT_ACTIVE,
+        state,
         max_mtu: IBV_MTU_4096,
         active_mtu: IBV_MTU_4096,
         gid_tbl_len: 1,
@@ -158,11 +165,12 @@ pub(super) unsafe extern "C" fn query_port(
         max_vl_num: 1,
         active_width: FOUR_LANES,
         active_speed: TEN_GIGABITS_A_LANE,
-        phys_state: LINK_UP,
+        phys_state,
         link_layer: IBV_LINK_LAYER_ETHERNET,
         ..Default::default()
     };
     status(|| {
+        admit(Call::QueryPort)?;
         check_entry(context, port, 0)?;
         // SAFETY: `attributes` is null or has room for `size` bytes.
         unsafe { output_sized(attributes, size, &found) }
@@ -186,6 +194,7 @@ pub(crate) unsafe extern "C" fn ibv_query_gid(
     gid: *mut ibv_gid,
 ) -> c_int {
     minus_one(|| {
+        admit(Call::QueryGid)?;
         check_entry(context, port, index)?;
         // SAFETY: `gid` is null or has room for a GID.
         unsafe { output(gid, gid_of(host_address()?.0)) }
@@ -215,6 +224,7 @@ pub(crate) unsafe extern "C" fn _ibv_query_gid_ex(
     size: usize,
 ) -> c_int {
     status(|| {
+        admit(Call::QueryGid)?;
         check_entry(context, port, index as c_int)?;
         let (address, ndev_ifindex) = if flags == 0 { host_address() } else { Err(INVALID) }?;
         let (gid, gid_type) = (gid_of(address), IBV_GID_TYPE_IB);

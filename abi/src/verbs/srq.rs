@@ -2,12 +2,12 @@
 
 use std::{ffi::c_int, sync::Arc};
 
-use iwarp_rnic::{Device, SharedReceiveQueue};
+use iwarp_rnic::{Device, SharedReceiveQueue, fault::Call};
 use iwarp_sys::*;
 
 use super::{Pd, WrId, async_event::EventSource, granted_depth};
 use crate::{
-    call::{in_out, input, invalid, output, pointer, status},
+    call::{admit, in_out, input, invalid, output, pointer, status},
     object::Object,
 };
 
@@ -25,6 +25,7 @@ pub(crate) unsafe extern "C" fn ibv_create_srq(
     attributes: *mut ibv_srq_init_attr,
 ) -> *mut ibv_srq {
     pointer(|| {
+        admit(Call::CreateSrq)?;
         // SAFETY: `pd` is null or live, and nothing else uses `attributes` meanwhile.
         let (parent, asked) = unsafe { (Pd::get(pd)?, in_out(attributes)?) };
         let (max_wr, max_sge) = (granted_depth(asked.attr.max_wr), asked.attr.max_sge.max(1));

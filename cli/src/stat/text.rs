@@ -95,6 +95,12 @@ fn other_objects(stats: &Stats) -> Vec<String> {
         format!("{}, {} in all: {access}", counted(it.count, "region"), rough_size(it.bytes))
     }));
     lines.extend((stats.windows > 0).then(|| counted(stats.windows, "window")));
+    lines.extend(
+        stats
+            .faults
+            .iter()
+            .map(|it| format!("Fault {}: has fired {}", it.spec, counted(it.fired, "time"))),
+    );
     lines.extend(stats.failures.iter().map(|it| {
         let peer = it.peer.map(|peer| format!(", with {peer}")).unwrap_or_default();
         format!("Failure {} ago{peer}: {}", rough_time(it.age), it.text)

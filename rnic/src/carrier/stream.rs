@@ -19,6 +19,13 @@ pub struct Addresses {
     pub peer: SocketAddr,
 }
 
+impl Addresses {
+    /// Those of a connection that has no carrier yet, and perhaps no local address.
+    pub(crate) fn planned(local: Option<SocketAddr>, peer: SocketAddr) -> Self {
+        Self { local: local.unwrap_or(SocketAddr::from(([0; 4], 0))), peer }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Shutdown {
     /// The peer's input ends behind what has been sent.

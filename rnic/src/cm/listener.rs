@@ -118,6 +118,9 @@ impl State {
     }
 
     fn accept(&mut self) {
+        if self.context.injector.is_port_down() {
+            return self.pause();
+        }
         for turn in 0..ACCEPTS_PER_TURN.min(self.config.backlog.max(1)) {
             if self.undecided() >= self.config.backlog.max(1) {
                 log::warn(

@@ -130,7 +130,13 @@ impl Handshake {
                 let (carrier, addresses) =
                     (Some(self.carrier.clone()), self.carrier.path().addresses());
                 let (config, context) = (self.config.clone(), self.context.clone());
-                return Ok(Some(Incoming { carrier, request, addresses, config, context }));
+                let incoming = Incoming { carrier, request, addresses, config, context };
+                // Dropping it rejects it.
+                let injector = &self.context.injector;
+                if injector.has_failed() || injector.rejects(addresses.peer) {
+                    return Err(io::Error::from_raw_os_error(libc::ECONNREFUSED).into());
+                }
+                return Ok(Some(incoming));
             }
         }
     }

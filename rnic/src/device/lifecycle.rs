@@ -51,6 +51,7 @@ extern "C" fn before_fork() {
         held.replace(Some(Box::new((
             qpns.freeze(),
             opened.lock(),
+            context.injector.freeze(),
             context.workers.freeze(),
             keys.freeze(),
             context.registry.freeze(),

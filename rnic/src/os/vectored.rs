@@ -59,13 +59,17 @@ impl<'a> Sink<'a> {
         Self(range(start, len), PhantomData)
     }
 
+    /// Up to `limit` of its first bytes.
+    pub(crate) fn first(&mut self, limit: usize) -> Sink<'_> {
+        Sink(range(self.0.iov_base.cast(), self.0.iov_len.min(limit)), PhantomData)
+    }
+
     /// What it holds.
     pub(crate) fn as_source(&self) -> Source<'_> {
         Source(self.0, PhantomData)
     }
 
     /// Overwrites its start with as many of `bytes` as fit, and returns how many.
-    #[cfg(test)]
     pub(crate) fn fill(&mut self, bytes: &[u8]) -> usize {
         let len = bytes.len().min(self.0.iov_len);
         // SAFETY: the range is writable, no other reference to it exists, and `len` lies within.

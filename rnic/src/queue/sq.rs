@@ -6,6 +6,7 @@ use iwarp_rdmap::{Atomic, Operation, Request, Stag};
 
 use crate::{
     error::{Error, Refused},
+    fault::names::Status,
     limits,
     memory::{
         access::Scope,
@@ -18,6 +19,9 @@ use crate::{
         wr::{Action, Payload, WorkRequest},
     },
 };
+
+/// Why a request has failed, if a fault has made it.
+pub(crate) const ORDERED: &str = "a fault has ordered that";
 
 /// A work queue element: what RDMAP carries for each request.
 #[derive(Debug)]
@@ -36,6 +40,8 @@ pub(crate) enum Local {
     Invalidate(Stag),
     /// It names memory that it may not use, and fails in its turn.
     Faulty(Kind, Box<Error>),
+    /// A fault makes it fail.
+    Doomed(Kind, Status),
 }
 
 #[derive(Debug)]
@@ -152,7 +158,7 @@ impl SendQueue {
         match local {
             Local::List(list) => self.spare_lists.extend(list.into_spare()),
             Local::Inline(bytes) => self.spare_bytes.push(bytes),
-            Local::Bind(_) | Local::Invalidate(_) | Local::Faulty(..) => {}
+            _ => {}
         }
     }
 }
@@ -165,7 +171,7 @@ impl Local {
             Self::List(_) | Self::Inline(_) => kind_of(operation),
             Self::Bind(_) => Kind::Bind,
             Self::Invalidate(_) => Kind::Invalidate,
-            Self::Faulty(kind, _) => *kind,
+            Self::Faulty(kind, _) | Self::Doomed(kind, _) => *kind,
         }
     }
 
@@ -174,6 +180,7 @@ impl Local {
     pub(crate) fn explain_failure(&self, operation: Operation) -> Box<str> {
         match self {
             Self::Faulty(_, error) => format!("{error}; check its lkey, address and length").into(),
+            Self::Doomed(..) => ORDERED.into(),
             Self::Bind(_) | Self::Invalidate(_) => "its key is not in a state for that".into(),
             _ if operation.has_response() => {
                 "its memory was deregistered, or the connection allows no Reads; connect with an \

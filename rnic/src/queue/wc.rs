@@ -4,6 +4,8 @@ use std::fmt;
 
 use iwarp_rdmap::{Cause, Stag};
 
+use crate::fault::names::{self, Named};
+
 /// The end of a request.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -73,6 +75,8 @@ pub enum Status {
     LocalFailure,
     /// The peer refused it.
     Refused(Cause),
+    /// A fault has made it fail.
+    Injected(names::Status),
 }
 
 impl fmt::Display for Status {
@@ -87,6 +91,7 @@ impl fmt::Display for Status {
                  connection allows no Reads",
             ),
             Self::Refused(cause) => write!(f, "the peer refused the request: {cause}"),
+            Self::Injected(status) => write!(f, "a fault has ordered {}", status.name()),
         }
     }
 }

@@ -69,8 +69,7 @@ impl<T> Connection<T> {
 
     /// Opens a carrier to `peer`, for a protocol that has just been started.
     pub(crate) fn dial(&mut self, from: Origin, peer: SocketAddr, config: &Config) {
-        let local = from.address().unwrap_or(SocketAddr::from(([0; 4], 0)));
-        self.host.session.addresses = Some(Addresses { local, peer });
+        self.host.session.addresses = Some(Addresses::planned(from.address(), peer));
         self.redial = Some(Box::new(Redial { from: from.again(), peer, config: config.clone() }));
         let carrier = from.dial(peer).and_then(|tcp| {
             let recording = Recording::start(config, tcp.path().addresses(), Role::Initiator)?;
@@ -89,6 +88,10 @@ impl<T> Connection<T> {
         match carrier.and_then(|carrier| self.new_link(carrier, config)) {
             Ok(link) => self.link = Some(link),
             Err(error) => self.protocol.fail(error.into()),
+        }
+        if self.host.context.injector.has_orders() {
+            self.watch_faults();
+            self.impair();
         }
         self.send_and_update();
     }
@@ -145,7 +148,7 @@ impl<T> Connection<T> {
         if sends {
             link.transmit(protocol, host);
         }
-        if has_parked || received || sends {
+        if has_parked || received || sends || link.faulty().is_some() {
             self.update();
         }
         Activity { received, sent: sends }
@@ -190,6 +193,10 @@ impl<T> Connection<T> {
         link.watch.clear_deadline();
         self.burst.expire(now);
         link.check_liveness(now);
+        if link.faulty().is_some() {
+            link.receive(&mut self.protocol, &mut self.host);
+            link.transmit(&mut self.protocol, &mut self.host);
+        }
         if self.protocol.deadline(|| now).is_some_and(|deadline| deadline <= now) {
             // What has arrived in time counts, even if nobody has read it yet.
             link.receive(&mut self.protocol, &mut self.host);
@@ -251,8 +258,11 @@ impl<T> Connection<T> {
     /// Carries out what the protocol asks for, and arranges the next turn.
     #[inline]
     pub(super) fn update(&mut self) {
-        if self.host.outbox.has_overflowed {
+        if self.host.has_failed() {
             self.protocol.fail(End::TerminateSent(Box::new(Cause::LOCAL_CATASTROPHE.into())));
+        }
+        if self.host.session.faults.is_some() {
+            self.impair();
         }
         while let Some(action) = self.protocol.poll_action(clock::now) {
             self.carry_out(action);
@@ -304,10 +314,10 @@ impl<T> Connection<T> {
 
     fn close(&mut self) {
         let mut link = self.link.take();
-        let unsent = link.as_ref().and_then(Link::unsent);
+        let unsent = link.as_mut().and_then(Link::take_unsent);
         let rest = self.protocol.close(unsent, clock::now(), &mut self.host);
         // The link's watch outlives the start of the linger, so an exit finds one or the other.
-        if let Some(link) = &mut link {
+        if let Some(link) = link.as_mut().filter(|link| !link.is_reset) {
             let _ = link.watch.set_interest(Ready::empty());
             let closer = match self.protocol.end() {
                 Some(End::Aborted | End::TimedOut(Wait::Disconnect)) => Closer::Application {

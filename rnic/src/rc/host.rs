@@ -6,12 +6,14 @@ use std::{mem, net::SocketAddr, sync::Arc, time::Instant};
 use iwarp_cm::{Agreement, End, ReadDepths};
 use iwarp_mpa::FpduWriter;
 use iwarp_rdmap::{
-    Atomic, Cause, Delivery, Grant, Outcome, Remote, Request, Revoked, Source, Stag, Target,
+    Atomic, Cause, Delivery, Grant, Operation, Outcome, Remote, Request, Revoked, Source, Stag,
+    Target,
 };
 
 use crate::{
     carrier::stream::Addresses,
     context::Context,
+    fault::names::Op,
     log,
     memory::{
         access::{Key, Scope},
@@ -21,10 +23,10 @@ use crate::{
     progress::spin::WriteSpin,
     queue::{
         receiver::Receiver,
-        sq::{Local, SendQueue, Wqe},
+        sq::{Local, ORDERED, SendQueue, Wqe},
         wc::{Kind, Status, WorkCompletion},
     },
-    rc::{batch::References, event::QpError, outbox::Outbox, semantics::Semantics},
+    rc::{batch::References, event::QpError, faults::Faults, outbox::Outbox, semantics::Semantics},
 };
 
 /// A QP without its protocol and carrier.
@@ -53,6 +55,10 @@ pub(crate) struct Session {
     /// Whether the end will be reported as soon as it comes, whatever the semantics.
     pub(super) reports_peer_loss: bool,
     pub(super) write_spin: WriteSpin,
+    /// Once any fault has been ordered.
+    pub(super) faults: Option<Box<Faults>>,
+    /// Whether a fault has made a receive fail.
+    has_failed_receive: bool,
     /// The registered memory that the outgoing batch refers to, while it is being filled.
     pub(super) references: References,
 }
@@ -71,6 +77,35 @@ pub(crate) enum Report {
 impl<T> Host<T> {
     pub(super) fn peer(&self) -> Option<SocketAddr> {
         self.session.addresses.map(|addresses| addresses.peer)
+    }
+
+    /// Whether the connection has to end for a reason of this side's.
+    #[inline]
+    pub(super) fn has_failed(&self) -> bool {
+        self.outbox.has_overflowed || self.session.has_failed_receive
+    }
+
+    /// Whether a fault has to act before more is framed.
+    #[inline]
+    pub(super) fn ends_batch(&self) -> bool {
+        self.session.faults.as_ref().is_some_and(|faults| faults.ends_batch)
+    }
+
+    /// The capacity of the current receive or the next, unless a fault makes that fail.
+    #[cold]
+    fn receive_capacity_with_faults(&mut self) -> Option<u32> {
+        if self.session.has_failed_receive {
+            return None;
+        }
+        let is_new = self.receiver.current().is_none();
+        let capacity = self.receiver.current_or_next()?.capacity;
+        let faults = self.session.faults.as_mut().filter(|_| is_new);
+        let Some(status) = faults.and_then(|faults| faults.dooms_receive()) else {
+            return Some(capacity);
+        };
+        (self.session.has_failed_receive, self.session.fault) = (true, Some(ORDERED.into()));
+        self.fail_receive(Status::Injected(status));
+        None
     }
 
     /// Notes that the program posts, and may arm its CQs only afterwards.
@@ -170,11 +205,14 @@ impl<T> iwarp_rdmap::Host for Host<T> {
 
     #[inline]
     fn receive_capacity(&mut self) -> Option<u32> {
-        let capacity = self.receiver.current_or_next()?.capacity;
+        let capacity = match self.session.faults {
+            None => self.receiver.current_or_next().map(|receive| receive.capacity),
+            Some(_) => self.receive_capacity_with_faults(),
+        };
         if let Some(srq) = self.receiver.take_srq_at_limit() {
             self.outbox.srq_at_limit = Some(srq);
         }
-        Some(capacity)
+        capacity
     }
 
     #[inline]
@@ -213,8 +251,22 @@ impl<T> iwarp_rdmap::Host for Host<T> {
         match &wqe.local {
             Local::Bind(bind) => bind.execute(&self.scope),
             Local::Invalidate(key) => self.scope.invalidate(*key),
-            Local::List(_) | Local::Inline(_) | Local::Faulty(..) => Err(Revoked),
+            _ => Err(Revoked),
         }
+    }
+
+    #[inline]
+    fn dooms(&mut self, request: &mut Request<Wqe<T>>, carried: u64) -> bool {
+        let Some(faults) = &mut self.session.faults else { return false };
+        let op = match request.operation {
+            Operation::Send { .. } => Op::Send,
+            Operation::Read(_) => Op::Read,
+            Operation::Atomic(..) => Op::Atomic,
+            _ => Op::Write,
+        };
+        let Some(status) = faults.dooms(op, carried) else { return false };
+        request.tag.local = Local::Doomed(request.tag.local.kind(request.operation), status);
+        true
     }
 
     #[inline]
@@ -232,11 +284,12 @@ impl<T> iwarp_rdmap::Host for Host<T> {
         if outcome == Outcome::LocalFailure {
             self.session.fault = Some(local.explain_failure(request.operation));
         }
+        let injected = if let Local::Doomed(_, status) = local { Some(status) } else { None };
         self.sq.recycle(local);
         let status = match outcome {
             Outcome::Done if !signaled => return self.outbox.retire(wr_id),
             Outcome::Done => Status::Success,
-            Outcome::LocalFailure => Status::LocalFailure,
+            Outcome::LocalFailure => injected.map_or(Status::LocalFailure, Status::Injected),
             Outcome::Refused(cause) => Status::Refused(cause),
             _ if self.defers_peer_loss() => Status::PeerLost,
             _ => Status::Flushed,
@@ -250,7 +303,12 @@ impl<T> iwarp_rdmap::Host for Host<T> {
 impl<T> iwarp_cm::Host for Host<T> {
     #[inline]
     fn has_room(&self, buffered: usize) -> bool {
-        self.session.references.has_room(buffered)
+        self.session.references.has_room(buffered) && !self.ends_batch()
+    }
+
+    #[inline]
+    fn framed(&mut self, starts_message: bool, carried: u64) -> bool {
+        self.session.faults.as_mut().is_some_and(|faults| faults.framed(starts_message, carried))
     }
 
     #[inline]
@@ -284,7 +342,7 @@ impl<T> iwarp_cm::Host for Host<T> {
                     fpdu.buffer().extend_from_slice(&bytes[start as usize..][..len]);
                     Ok(())
                 }
-                Local::Bind(_) | Local::Invalidate(_) | Local::Faulty(..) => Err(Revoked),
+                _ => Err(Revoked),
             },
         };
         filled.inspect_err(|_| references.truncate(checkpoint))
@@ -293,6 +351,10 @@ impl<T> iwarp_cm::Host for Host<T> {
     fn established(&mut self, agreement: &Agreement) {
         (self.session.report, self.session.read_depths) =
             (Report::Established, Some(agreement.read_depths));
+        // Messages may follow in the same turn.
+        if let Some(faults) = &mut self.session.faults {
+            faults.refresh(&self.context.injector, 0, agreement.crc);
+        }
         if let Some(addresses) = self.session.addresses {
             self.outbox.established(agreement, addresses);
         }

@@ -12,6 +12,7 @@ use iwarp_cm::Config;
 use crate::{
     carrier::{
         Carrier,
+        fault::{Conditions, Faulty, Wait},
         stream::{Shutdown, Stream, would_block},
     },
     os::clock,
@@ -40,6 +41,11 @@ pub(super) struct Link {
     pub(super) carrier: Arc<Carrier>,
     pub(super) watch: Watch,
     pub(super) linger: Duration,
+    pub(super) dead_peer: Duration,
+    /// When its faults have to be looked at again.
+    fault_check: Option<Instant>,
+    /// Whether the carrier is to be dropped as it is, without lingering.
+    pub(super) is_reset: bool,
     /// Whether the worker has left it to the pollers, and does not watch it.
     pub(super) is_parked: bool,
     /// When to ask whether the peer's host is alive. An idle connection leaves that to its carrier.
@@ -72,6 +78,9 @@ impl Link {
             ),
             carrier,
             linger: config.timeouts.linger,
+            dead_peer: config.timeouts.dead_peer,
+            fault_check: None,
+            is_reset: false,
             is_parked: false,
             liveness_check: None,
             pollers: ArrayVec::new(),
@@ -108,7 +117,7 @@ impl Link {
     #[inline]
     pub(super) fn receive<T>(&mut self, protocol: &mut Protocol<T>, host: &mut Host<T>) -> bool {
         let mut total = 0;
-        while protocol.wants_input() && total < TURN_BUDGET && !host.outbox.has_overflowed {
+        while protocol.wants_input() && total < TURN_BUDGET && !host.has_failed() {
             let error = match self.rx.read(&self.carrier, protocol, host) {
                 Ok(read) if read.len > 0 => {
                     total += read.len;
@@ -139,7 +148,7 @@ impl Link {
                 Ok(len) => total += len,
                 Err(error) => self.break_off(error),
             }
-            if self.tx.is_blocked() {
+            if self.tx.is_blocked() || host.ends_batch() {
                 break;
             }
         }
@@ -186,9 +195,33 @@ impl Link {
         }
     }
 
-    /// What the carrier has not taken, unless that is lost.
-    pub(super) fn unsent(&self) -> Option<Vec<u8>> {
-        if self.is_broken { None } else { self.tx.unsent() }
+    #[inline]
+    pub(super) fn faulty(&self) -> Option<&Faulty<Carrier>> {
+        if let Carrier::Fault(faulty) = &*self.carrier { Some(faulty) } else { None }
+    }
+
+    /// Wraps the carrier, if it is not yet. The watch and the pollers keep the one within.
+    pub(super) fn impair(&mut self, conditions: Conditions, check: Option<Instant>) {
+        if self.faulty().is_none() {
+            self.carrier = Arc::new(Carrier::Fault(Box::new(Faulty::new(self.carrier.clone()))));
+        }
+        self.faulty().inspect(|faulty| faulty.set(conditions));
+        self.fault_check = check;
+    }
+
+    /// Sends nothing more, and has the peer see a reset when this is dropped.
+    pub(super) fn reset(&mut self) {
+        let _ = self.carrier.shut_down(Shutdown::Reset);
+        (self.is_broken, self.is_reset) = (true, true);
+    }
+
+    /// Ends any fault, and returns what has yet to be sent, unless that is lost.
+    pub(super) fn take_unsent(&mut self) -> Option<Vec<u8>> {
+        let unsent = if self.is_broken { None } else { self.tx.unsent() };
+        let Some(faulty) = self.faulty() else { return unsent };
+        let delayed = faulty.take_output();
+        self.carrier = faulty.inner.clone();
+        Some([delayed, unsent?].concat())
     }
 
     /// Has the worker stand aside, if the CQs allow it. Returns whether that is a change.
@@ -207,7 +240,15 @@ impl Link {
         protocol: &Protocol<T>,
         is_coalescing: bool,
     ) -> io::Result<()> {
-        let interest = Ready::of(protocol.wants_input(), self.has_output(protocol));
+        let mut interest = Ready::of(protocol.wants_input(), self.has_output(protocol));
+        // A connection that does not read still has to learn that its peer has gone.
+        let mut hang_up = protocol.expects_input() && !protocol.wants_input();
+        if let Some(faulty) = self.faulty() {
+            let Wait { input, output, deadline } =
+                faulty.prepare_to_wait(protocol.wants_input(), self.has_output(protocol));
+            (interest, hang_up) = (Ready::of(input, output), hang_up && !faulty.is_stalled());
+            deadline.into_iter().chain(self.fault_check).for_each(|it| self.watch.wake_by(it));
+        }
         if mem::replace(&mut self.interest, interest) != interest {
             let token = self.watch.token();
             self.pollers.iter().try_for_each(|poller| poller.set_interest(token, interest))?;
@@ -218,8 +259,7 @@ impl Link {
             false if is_coalescing && !self.is_blocked() => interest - Ready::OUTPUT,
             false => interest,
         };
-        // A connection that does not read still has to learn that its peer has gone.
-        watched.set(Ready::HANG_UP, protocol.expects_input() && !protocol.wants_input());
+        watched.set(Ready::HANG_UP, hang_up);
         self.watch.set_interest(watched)
     }
 }

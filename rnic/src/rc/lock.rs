@@ -15,7 +15,7 @@ use crate::{
     },
     queue::srq::Waiter,
     rc::connection::Connection,
-    registry::Object,
+    registry::{DeviceEvent, Object},
     stats::Stats,
     sync::{
         Mutex, MutexGuard,
@@ -170,5 +170,9 @@ impl<T: Send> Waiter for QpLock<T> {
 impl<T: Send> Object for QpLock<T> {
     fn report(&self, stats: &mut Stats) {
         stats.connections.push(self.lock().stats());
+    }
+
+    fn apply_faults(&self, event: Option<DeviceEvent>) {
+        self.lock().faults_changed(event);
     }
 }

@@ -7,6 +7,8 @@ mod source {
     pub(crate) mod cm;
     pub(crate) mod context;
     pub(crate) mod error;
+    pub(crate) mod fault;
+    pub(crate) mod injector;
     pub(crate) mod limits;
     pub(crate) mod lock_order;
     pub(crate) mod log;

@@ -2,7 +2,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 
 use iwarp_rnic as rnic;
 
-use crate::{Error, ProtectionDomain, Result, Stag, backend};
+use crate::{Error, ProtectionDomain, Result, Stag, backend, fault::Call};
 
 /// A key that opens a part of a region to the peer of one queue pair, from a
 /// [bind](crate::Work::bind) until it is invalidated by either side or dropped.
@@ -45,6 +45,7 @@ impl Window {
     pub(crate) fn new(domain: &ProtectionDomain) -> Result<Self> {
         let backend = match domain.backend() {
             backend::Domain::Software(domain) => {
+                backend::admit(Call::AllocMw)?;
                 rnic::Window::new(domain).map_err(Error::from_rnic)?
             }
             backend::Domain::RdmaCore(..) => return Err(Error::Unsupported("memory windows")),
