@@ -52,7 +52,12 @@ impl Wire {
 impl Args for Wire {
     fn augment_args(command: clap::Command) -> clap::Command {
         command.args(SETTINGS.iter().map(|setting| {
-            Arg::new(setting.name)
+            let argument = Arg::new(setting.name);
+            let argument = match setting.is_flag() {
+                true => argument.num_args(0..=1).require_equals(true).default_missing_value("on"),
+                false => argument,
+            };
+            argument
                 .long(setting.name)
                 .value_name(setting.placeholder)
                 .overrides_with(setting.name)

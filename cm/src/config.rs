@@ -71,6 +71,9 @@ pub struct Config {
     /// How many connections a listener keeps that have yet to send their Request, and how many
     /// that have yet to be accepted or rejected. Default 1024 each.
     pub backlog: usize,
+    /// End the connection when a message finds no receive, as iWARP adapters do, whatever
+    /// [`Timeouts::no_receive`] says. Default false.
+    pub strict: bool,
     /// How long each wait may last.
     pub timeouts: Timeouts,
     /// A pcap file in which to record the connection, for Wireshark. It is created, or added to
@@ -91,6 +94,7 @@ impl Default for Config {
             read_depths: ReadDepths { ird: 64, ord: 64 },
             hold_limit: 256 << 10,
             backlog: 1024,
+            strict: false,
             timeouts: Timeouts::default(),
             pcap: None,
         }

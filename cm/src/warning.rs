@@ -1,12 +1,14 @@
 use std::fmt;
 
-/// Something that the user should hear of, although it does not end the connection.
+/// Something that the user should hear of, apart from the end of the connection.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Warning {
     /// Requests have waited long behind the gate.
     HeldAtGate,
     /// A message has waited long for a receive.
     NoReceive,
+    /// A message has found no receive, and [`Config::strict`](crate::Config::strict) is set.
+    NoReceiveWhenStrict,
     /// The peer has left, and messages that it had sent found no receive in time.
     HeldMessagesDropped,
 }
@@ -22,6 +24,11 @@ impl fmt::Display for Warning {
             Self::NoReceive => {
                 "a message has been waiting for a receive for 30 s, and holds up those behind it; \
                  post a receive, or set --receive-timeout to end such a connection"
+            }
+            Self::NoReceiveWhenStrict => {
+                "strict: a message has found no receive, which ends an iWARP connection; post \
+                 receives before connecting or accepting, and let the peer send only as many \
+                 messages as it knows to be posted"
             }
             Self::HeldMessagesDropped => {
                 "the peer has left, and its last messages found no receive in time; post receives \

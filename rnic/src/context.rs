@@ -1,20 +1,76 @@
 //! What the QPs, queues and listeners of one device share.
 
-use std::{fmt, sync::Arc};
+use std::{
+    collections::VecDeque,
+    fmt, mem,
+    net::SocketAddr,
+    sync::{Arc, Weak},
+};
 
-use crate::{injector::table::Injector, progress::worker::Workers, registry::Registry};
+use crate::{
+    injector::table::Injector,
+    lock_order,
+    os::process::Generation,
+    progress::worker::Workers,
+    registry::{Object, Registry},
+    sync::{Mutex, MutexGuard},
+};
+
+/// How many peers that have left are remembered.
+const DEPARTED: usize = 64;
 
 pub(crate) struct Context {
     pub(crate) workers: Arc<Workers>,
     pub(crate) registry: Arc<Registry>,
     pub(crate) injector: Arc<Injector>,
+    strict: Mutex<lock_order::Leaf, AcrossConnections>,
+}
+
+/// What the strict rules have to know beyond one connection.
+#[derive(Default)]
+pub(crate) struct AcrossConnections {
+    /// The QPs that have accepted since the last request, and the process that they are of.
+    accepted: Vec<(Generation, Weak<dyn Object>)>,
+    /// The servers with which a connection has ended, the latest last.
+    departed: VecDeque<SocketAddr>,
 }
 
 impl Context {
     pub(crate) fn new(workers: Workers) -> Arc<Self> {
         let (workers, registry) = (Arc::new(workers), Arc::<Registry>::default());
         let injector = Injector::new(workers.clone(), registry.clone());
-        Arc::new(Self { workers, registry, injector })
+        Arc::new(Self { workers, registry, injector, strict: Mutex::default() })
+    }
+
+    /// Keeps every other thread away from what it has itself.
+    pub(crate) fn freeze(&self) -> MutexGuard<'_, AcrossConnections> {
+        self.strict.lock()
+    }
+
+    pub(crate) fn may_withhold_established(&self, qp: Weak<dyn Object>) {
+        self.strict.lock().accepted.push((Generation::current(), qp));
+    }
+
+    /// Has each server's QP report the ESTABLISHED that it withholds.
+    pub(crate) fn announce_established(&self) {
+        let mut accepted = mem::take(&mut self.strict.lock().accepted);
+        accepted.retain(|(owner, qp)| {
+            owner.is_current() && qp.upgrade().is_some_and(|qp| qp.announce_established())
+        });
+        self.strict.lock().accepted.splice(..0, accepted);
+    }
+
+    pub(crate) fn peer_has_left(&self, peer: SocketAddr) {
+        let departed = &mut self.strict.lock().departed;
+        departed.retain(|known| *known != peer);
+        if departed.len() == DEPARTED {
+            departed.pop_front();
+        }
+        departed.push_back(peer);
+    }
+
+    pub(crate) fn has_left(&self, peer: SocketAddr) -> bool {
+        self.strict.lock().departed.contains(&peer)
     }
 }
 

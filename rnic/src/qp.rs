@@ -129,9 +129,7 @@ impl<T: Send + 'static> QueuePair<T> {
         let mut connection = self.idle(config)?;
         CaptureFile::prepare(config)?;
         connection.protocol.connect(config, private_data, clock::now())?;
-        if connection.host.semantics.awaits_late_listener {
-            connection.protocol.await_late_listener();
-        }
+        connection.await_late_listener(peer);
         if !connection.is_refused(peer, from.address(), config) {
             connection.dial(from, peer, config);
         }
@@ -171,6 +169,10 @@ impl<T: Send + 'static> QueuePair<T> {
         let mut connection = self.idle(config)?;
         connection.protocol.accept(request, config, private_data, clock::now())?;
         connection.attach(Ok(carrier.clone()), config);
+        if connection.host.semantics.is_strict_iwarp() {
+            let itself: Weak<QpLock<T>> = Arc::downgrade(&self.connection);
+            connection.host.context.may_withhold_established(itself);
+        }
         Ok(())
     }
 
@@ -221,10 +223,11 @@ impl<T: Send + 'static> QueuePair<T> {
     }
 
     pub(crate) fn progress(&self) -> Progress {
-        let Host { session, semantics, .. } = &self.connection.lock().host;
+        let connection = self.connection.lock();
+        let Host { session, semantics, .. } = &connection.host;
         Progress {
             cm_depths: session.read_depths.filter(|_| !semantics.is_infiniband()),
-            is_established: matches!(session.report, Report::Established),
+            is_established: matches!(session.report, Report::Established) && !connection.is_early(),
             has_ended: matches!(session.report, Report::Ended),
         }
     }

@@ -17,4 +17,5 @@ pub(crate) mod outbox;
 pub(crate) mod posting;
 mod rx;
 pub(crate) mod semantics;
+mod strict;
 mod tx;

@@ -21,6 +21,11 @@ pub(crate) trait Object: Send + Sync {
     /// Tells the program.
     fn announce(&self, _event: DeviceEvent) {}
 
+    /// Reports the ESTABLISHED that it withholds. Returns whether it may yet come to withhold one.
+    fn announce_established(&self) -> bool {
+        false
+    }
+
     /// Acts on a change in the list of faults, or on an event that one has caused.
     fn apply_faults(&self, _event: Option<DeviceEvent>) {}
 }

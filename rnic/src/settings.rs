@@ -35,6 +35,8 @@ pub struct InvalidSetting {
 }
 
 const SWITCH: &str = "on|off";
+/// A switch whose name alone turns it on.
+const FLAG: &str = "ON|OFF";
 const TIME: &str = "TIME";
 const BYTES: &str = "BYTES";
 const COUNT: &str = "N";
@@ -117,6 +119,12 @@ pub static SETTINGS: &[Setting] = &[
         backlog = |value: &str| value.parse().ok().filter(|count| *count > 0)
     ),
     setting!(
+        "strict",
+        FLAG,
+        "Be the least forgiving iWARP adapter, and log each rule that is broken [default: off]",
+        strict = parse_switch
+    ),
+    setting!(
         "pcap",
         FILE,
         "Record the connections in this file, for Wireshark [default: none]",
@@ -130,6 +138,11 @@ impl Setting {
         format!("IWARP_{}", self.name.replace('-', "_").to_uppercase())
     }
 
+    /// Whether its name alone turns it on.
+    pub fn is_flag(&self) -> bool {
+        self.placeholder == FLAG
+    }
+
     /// Sets its field of `config` from text. An error names it as a command line does.
     pub fn apply(&self, config: &mut Config, value: &str) -> Result<(), InvalidSetting> {
         (self.parse)(config, value.trim()).ok_or_else(|| InvalidSetting {
@@ -140,6 +153,7 @@ impl Setting {
                 BYTES => "a size such as 64K or 1MiB",
                 COUNT => "a number from 1 up",
                 FILE => "the name of a file",
+                FLAG => SWITCH,
                 listed => listed,
             },
         })
@@ -202,14 +216,18 @@ pub fn from_env() -> Result<Config, InvalidSetting> {
 /// device is as patient as one: a stopped or slow peer loses nothing.
 pub fn for_verbs_from_env() -> Result<(Config, Semantics), InvalidSetting> {
     let is_unset = |name| env::var_os(name).is_none_or(|value| value.is_empty());
+    let mut defaults = Config::default();
+    defaults.timeouts.frame = Duration::MAX;
+    let mut config = apply_env(defaults)?;
     let semantics = Semantics {
         extends_linger: is_unset("IWARP_LINGER"),
         obeys_rnr_retry: is_unset("IWARP_RECEIVE_TIMEOUT"),
+        is_strict: config.strict,
         ..Semantics::VERBS
     };
-    let mut defaults = Config::default();
-    defaults.timeouts.frame = Duration::MAX;
-    Ok((apply_env(defaults)?, semantics))
+    // A timeout that the user sets always applies.
+    config.strict &= semantics.obeys_rnr_retry;
+    Ok((config, semantics))
 }
 
 fn apply_env(mut config: Config) -> Result<Config, InvalidSetting> {

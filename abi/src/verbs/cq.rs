@@ -30,7 +30,7 @@ pub(crate) struct CqState {
     pub(super) source: Arc<EventSource>,
     pub(super) current: Section<Current>,
     channel: Option<Arc<CompChannel>>,
-    _context: Arc<Context>,
+    context: Arc<Context>,
 }
 
 pub(crate) struct ChannelState {
@@ -89,7 +89,7 @@ pub(crate) unsafe extern "C" fn ibv_create_cq(
         if !(0..COMPLETION_VECTORS).contains(&vector) {
             return Err(invalid("no such completion vector"));
         }
-        let capacity = capacity(cqe)?;
+        let capacity = capacity(cqe, &parent)?;
         let source = EventSource::new(&parent);
         let (subject, notices) = (source.clone(), shared.as_ref().map(|it| it.notices.clone()));
         let queue = Device::get().create_cq(capacity, move |notice| match (notice, &notices) {
@@ -107,7 +107,7 @@ pub(crate) unsafe extern "C" fn ibv_create_cq(
                 source,
                 current: Section::default(),
                 channel: shared,
-                _context: parent.clone(),
+                context: parent.clone(),
             },
         );
         cq.source.name(cq.as_ptr());
@@ -116,12 +116,12 @@ pub(crate) unsafe extern "C" fn ibv_create_cq(
 }
 
 /// Adapters have rings whose size is a power of two, less one, and programs have come to rely on it.
-fn capacity(cqe: c_int) -> Result<u32> {
+fn capacity(cqe: c_int, context: &Context) -> Result<u32> {
     Ok(match cqe.try_into().map_err(|_| INVALID)? {
-        asked @ 1..=limits::COMPLETIONS => {
+        asked @ 1..=limits::COMPLETIONS if context.settings.semantics.rounds_sizes_up() => {
             limits::COMPLETIONS.min((asked + 1).next_power_of_two() - 1)
         }
-        refused => refused,
+        asked => asked,
     })
 }
 
@@ -130,7 +130,7 @@ pub(crate) unsafe extern "C" fn ibv_resize_cq(cq: *mut ibv_cq, cqe: c_int) -> c_
         admit(Call::ResizeCq)?;
         // SAFETY: `cq` is null or a CQ that the program has not destroyed.
         let cq = unsafe { Cq::get(cq.cast()) }?;
-        let capacity = capacity(cqe)?;
+        let capacity = capacity(cqe, &cq.context)?;
         cq.queue.resize(capacity)?;
         public!(cq.cqe).set(capacity as c_int);
         Ok(())

@@ -72,7 +72,7 @@ impl Qp {
         if asked.cap.max_inline_data > limits::INLINE {
             return Err(invalid(format_args!("inline data goes up to {} bytes", limits::INLINE)));
         }
-        let cap = granted(asked.cap, srq.is_some());
+        let cap = granted(asked.cap, srq.is_some(), &pd.context);
         let reporter = Reporter::new(&pd.context, srq.is_some());
         let options = QpOptions {
             pd: pd.domain.clone(),
@@ -149,20 +149,21 @@ fn check_kind(asked: &ibv_qp_init_attr_ex) -> Result<()> {
 }
 
 /// Adapters round up, and programs have come to rely on it.
-fn granted(asked: ibv_qp_cap, has_srq: bool) -> ibv_qp_cap {
+fn granted(asked: ibv_qp_cap, has_srq: bool, context: &Context) -> ibv_qp_cap {
     const MIN_INLINE: u32 = 64;
     let own = |count: u32| if has_srq { 0 } else { count.max(1) };
     ibv_qp_cap {
-        max_send_wr: granted_depth(asked.max_send_wr),
-        max_recv_wr: own(granted_depth(asked.max_recv_wr)),
+        max_send_wr: granted_depth(asked.max_send_wr, context),
+        max_recv_wr: own(granted_depth(asked.max_recv_wr, context)),
         max_send_sge: asked.max_send_sge.max(1),
         max_recv_sge: own(asked.max_recv_sge),
         max_inline_data: asked.max_inline_data.max(MIN_INLINE),
     }
 }
 
-pub(super) fn granted_depth(asked: u32) -> u32 {
-    if asked <= limits::QUEUE_DEPTH { asked.next_power_of_two() } else { asked }
+pub(super) fn granted_depth(asked: u32, context: &Context) -> u32 {
+    let rounds = asked <= limits::QUEUE_DEPTH && context.settings.semantics.rounds_sizes_up();
+    if rounds { asked.next_power_of_two() } else { asked.max(1) }
 }
 
 /// Calls `create` with the extended form of `plain`, and copies back what that has filled in.

@@ -28,7 +28,8 @@ pub(crate) unsafe extern "C" fn ibv_create_srq(
         admit(Call::CreateSrq)?;
         // SAFETY: `pd` is null or live, and nothing else uses `attributes` meanwhile.
         let (parent, asked) = unsafe { (Pd::get(pd)?, in_out(attributes)?) };
-        let (max_wr, max_sge) = (granted_depth(asked.attr.max_wr), asked.attr.max_sge.max(1));
+        let (max_wr, max_sge) =
+            (granted_depth(asked.attr.max_wr, &parent.context), asked.attr.max_sge.max(1));
         let (source, semantics) =
             (EventSource::new(&parent.context), parent.context.settings.semantics);
         let subject = source.clone();

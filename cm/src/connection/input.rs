@@ -6,7 +6,7 @@ use iwarp_mpa::{self as mpa, Deframed, Kind, Parsed, Startup};
 use iwarp_rdmap::{Cause, Opcode, Target, ddp::Header};
 
 use super::{Connection, Open, Phase};
-use crate::{End, Host, Role, Rtr, Wait, receiver::Step, sender::Sender, timers::Timer};
+use crate::{End, Host, Role, Rtr, Wait, Warning, receiver::Step, sender::Sender, timers::Timer};
 
 /// How much of its input a connection has used.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -187,7 +187,10 @@ impl<T> Connection<T> {
             self.establish(host);
         }
         self.stream.receive(fpdu.ulpdu(), host)?;
-        if self.awaits_receive() && self.config.timeouts.no_receive.is_zero() {
+        if self.awaits_receive()
+            && (self.config.strict || self.config.timeouts.no_receive.is_zero())
+        {
+            self.warning = self.config.strict.then_some(Warning::NoReceiveWhenStrict);
             self.give_up_on_held();
         }
         Ok(Step::Finished(fpdu.wire_len()))

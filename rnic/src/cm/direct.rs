@@ -107,6 +107,8 @@ impl<T: Send + 'static> Direct<T> {
     ) -> Arc<Self> {
         // The program's read depths are not all known in time, and only ever ask for less.
         config.read_depths = ReadDepths { ird: limits::READ_DEPTH, ord: limits::READ_DEPTH };
+        // On InfiniBand a Send may wait for its receive.
+        config.strict = false;
         Arc::new_cyclic(|itself: &Weak<Self>| {
             qpn.group.as_ref().inspect(|group| group.add(qpn.number, itself.clone()));
             let state = State { qpn: Some(qpn), incarnation: 0, setup: None, early: Vec::new() };

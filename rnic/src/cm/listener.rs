@@ -208,10 +208,12 @@ impl Handler for Shared {
         }
         let requests = mem::take(&mut state.requests);
         let (worker, observer) = (state.watch.worker().clone(), state.observer.clone());
+        let context = state.context.clone();
         drop(guard);
         if !requests.is_empty() {
             // A client may have seen an earlier connection come up, and so must the server.
             worker.serve_awaiting_rtr();
+            context.announce_established();
             requests.into_iter().for_each(&*observer);
         }
         Next::Unknown

@@ -54,6 +54,7 @@ extern "C" fn before_fork() {
             context.injector.freeze(),
             context.workers.freeze(),
             keys.freeze(),
+            context.freeze(),
             context.registry.freeze(),
             log::freeze(),
         ))))

@@ -2,7 +2,7 @@
 
 use std::{
     collections::VecDeque,
-    fmt, mem,
+    fmt, iter, mem,
     sync::{Arc, Weak},
 };
 
@@ -230,6 +230,8 @@ pub struct CqProducer<T> {
     pub(crate) cq: CompletionQueue<T>,
     /// Its completions that may not have been polled.
     unpolled: VecDeque<Sequence>,
+    /// How many more slots its next completion is to take up.
+    kept: usize,
     last: Sequence,
     /// What the CQ's observer has yet to be told.
     wakes: u32,
@@ -249,7 +251,7 @@ impl<T> CqProducer<T> {
     /// A way into `cq`.
     pub fn new(cq: CompletionQueue<T>) -> Self {
         let (unpolled, last) = Default::default();
-        Self { cq, unpolled, last, wakes: 0, has_overflowed: false }
+        Self { cq, unpolled, kept: 0, last, wakes: 0, has_overflowed: false }
     }
 
     /// Adds a completion, and returns whether there was room. An `urgent` one wakes like one that
@@ -260,6 +262,9 @@ impl<T> CqProducer<T> {
             self.cq.push(completion, urgent, self.last);
         self.last = sequence;
         self.unpolled.push_back(sequence);
+        if self.kept > 0 {
+            self.unpolled.extend(iter::repeat_n(sequence, mem::take(&mut self.kept)));
+        }
         self.wakes += u32::from(wakes);
         if len == capacity {
             let remedy = "poll it sooner, or make it as large as the queues that complete into it";
@@ -288,7 +293,12 @@ impl<T> CqProducer<T> {
     #[inline]
     pub fn unpolled(&mut self) -> usize {
         while self.unpolled.pop_front_if(|sequence| self.cq.was_polled(*sequence)).is_some() {}
-        self.unpolled.len()
+        self.unpolled.len() + self.kept
+    }
+
+    /// Keeps `count` more slots taken until its next completion has been polled.
+    pub(crate) fn keep_slots_for_next(&mut self, count: usize) {
+        self.kept += count;
     }
 
     /// Takes its completions out of the CQ.
@@ -302,6 +312,7 @@ impl<T> CqProducer<T> {
     /// Lets its completions take up no slot any more.
     pub(crate) fn free_slots(&mut self) {
         self.unpolled.clear();
+        self.kept = 0;
     }
 }
 

@@ -20,9 +20,6 @@ use crate::{
     },
 };
 
-/// Why a request has failed, if a fault has made it.
-pub(crate) const ORDERED: &str = "a fault has ordered that";
-
 /// A work queue element: what RDMAP carries for each request.
 #[derive(Debug)]
 pub(crate) struct Wqe<T> {
@@ -40,8 +37,8 @@ pub(crate) enum Local {
     Invalidate(Stag),
     /// It names memory that it may not use, and fails in its turn.
     Faulty(Kind, Box<Error>),
-    /// A fault makes it fail.
-    Doomed(Kind, Status),
+    /// A fault or a strict rule makes it fail, for the reason given.
+    Doomed(Kind, Status, &'static str),
 }
 
 #[derive(Debug)]
@@ -171,7 +168,7 @@ impl Local {
             Self::List(_) | Self::Inline(_) => kind_of(operation),
             Self::Bind(_) => Kind::Bind,
             Self::Invalidate(_) => Kind::Invalidate,
-            Self::Faulty(kind, _) | Self::Doomed(kind, _) => *kind,
+            Self::Faulty(kind, _) | Self::Doomed(kind, ..) => *kind,
         }
     }
 
@@ -180,7 +177,7 @@ impl Local {
     pub(crate) fn explain_failure(&self, operation: Operation) -> Box<str> {
         match self {
             Self::Faulty(_, error) => format!("{error}; check its lkey, address and length").into(),
-            Self::Doomed(..) => ORDERED.into(),
+            Self::Doomed(.., why) => (*why).into(),
             Self::Bind(_) | Self::Invalidate(_) => "its key is not in a state for that".into(),
             _ if operation.has_response() => {
                 "its memory was deregistered, or the connection allows no Reads; connect with an \

@@ -75,7 +75,7 @@ pub enum Status {
     LocalFailure,
     /// The peer refused it.
     Refused(Cause),
-    /// A fault has made it fail.
+    /// A fault or a strict rule has made it fail.
     Injected(names::Status),
 }
 

@@ -89,7 +89,7 @@ impl<T> Connection<T> {
             Ok(link) => self.link = Some(link),
             Err(error) => self.protocol.fail(error.into()),
         }
-        if self.host.context.injector.has_orders() {
+        if self.make_strict().is_some() || self.host.context.injector.has_orders() {
             self.watch_faults();
             self.impair();
         }
@@ -341,6 +341,7 @@ impl<T> Connection<T> {
 
     /// The same without completions or events.
     pub(crate) fn close_silently(&mut self) {
+        self.host.announce_established();
         self.host.outbox.is_silent = true;
         self.abort(End::Aborted);
     }

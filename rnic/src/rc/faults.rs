@@ -63,7 +63,7 @@ pub(super) struct Verdict {
 }
 
 impl Verdict {
-    fn ask_again_by(&mut self, time: Instant) {
+    pub(super) fn ask_again_by(&mut self, time: Instant) {
         self.deadline = Some(self.deadline.map_or(time, |deadline| deadline.min(time)));
     }
 }

@@ -1,7 +1,7 @@
 //! Carrying out what the protocol crates decide: this is where their descriptors meet memory and
 //! queues.
 
-use std::{mem, net::SocketAddr, sync::Arc, time::Instant};
+use std::{io::ErrorKind::ConnectionRefused, mem, net::SocketAddr, sync::Arc, time::Instant};
 
 use iwarp_cm::{Agreement, End, ReadDepths};
 use iwarp_mpa::FpduWriter;
@@ -20,14 +20,25 @@ use crate::{
         mapping::Pinned,
         rights::Access,
     },
+    os::clock,
     progress::spin::WriteSpin,
     queue::{
         receiver::Receiver,
-        sq::{Local, ORDERED, SendQueue, Wqe},
+        sq::{Local, SendQueue, Wqe},
         wc::{Kind, Status, WorkCompletion},
     },
-    rc::{batch::References, event::QpError, faults::Faults, outbox::Outbox, semantics::Semantics},
+    rc::{
+        batch::References,
+        event::QpError,
+        faults::Faults,
+        outbox::Outbox,
+        semantics::Semantics,
+        strict::{self, Strict},
+    },
 };
+
+/// Why a request has failed, if a fault has made it.
+const ORDERED: &str = "a fault has ordered that";
 
 /// A QP without its protocol and carrier.
 pub(crate) struct Host<T> {
@@ -57,6 +68,8 @@ pub(crate) struct Session {
     pub(super) write_spin: WriteSpin,
     /// Once any fault has been ordered.
     pub(super) faults: Option<Box<Faults>>,
+    /// Under the strict rules of iWARP.
+    pub(super) strict: Option<Box<Strict>>,
     /// Whether a fault has made a receive fail.
     has_failed_receive: bool,
     /// The registered memory that the outgoing batch refers to, while it is being filled.
@@ -174,6 +187,14 @@ impl<T> Host<T> {
         self.semantics.defers_peer_loss && !self.session.reports_peer_loss
     }
 
+    /// Reports the ESTABLISHED that has been withheld, if one has.
+    pub(super) fn announce_established(&mut self) {
+        let withheld = self.session.strict.as_mut().and_then(|strict| strict.release());
+        if let Some((agreement, addresses)) = withheld.zip(self.session.addresses) {
+            self.outbox.established(&agreement, addresses);
+        }
+    }
+
     /// Reports the loss of the peer, if that has been deferred.
     pub(super) fn report_deferred_end(&mut self) {
         match mem::take(&mut self.session.report) {
@@ -183,7 +204,17 @@ impl<T> Host<T> {
     }
 
     fn report_end(&mut self, end: &End, was_established: bool) {
+        self.announce_established();
         (self.session.report, self.session.reports_peer_loss) = (Report::Ended, true);
+        self.outbox.flush_unsignaled();
+        if let Some((strict, peer)) = self.session.strict.as_ref().zip(self.peer()) {
+            let is_refused = matches!(end, End::Transport(it) if it.kind() == ConnectionRefused);
+            if was_established && strict.is_client {
+                self.context.peer_has_left(peer);
+            } else if strict.redials && is_refused {
+                log::warn(Some(peer), strict::RESTART);
+            }
+        }
         if matches!(end, End::TerminateSent(it) if it.cause == Cause::MESSAGE_TOO_LONG) {
             self.fail_receive(Status::TooLong);
         }
@@ -265,7 +296,8 @@ impl<T> iwarp_rdmap::Host for Host<T> {
             _ => Op::Write,
         };
         let Some(status) = faults.dooms(op, carried) else { return false };
-        request.tag.local = Local::Doomed(request.tag.local.kind(request.operation), status);
+        request.tag.local =
+            Local::Doomed(request.tag.local.kind(request.operation), status, ORDERED);
         true
     }
 
@@ -284,9 +316,13 @@ impl<T> iwarp_rdmap::Host for Host<T> {
         if outcome == Outcome::LocalFailure {
             self.session.fault = Some(local.explain_failure(request.operation));
         }
-        let injected = if let Local::Doomed(_, status) = local { Some(status) } else { None };
+        let injected = if let Local::Doomed(_, status, _) = local { Some(status) } else { None };
         self.sq.recycle(local);
         let status = match outcome {
+            Outcome::Done if !signaled && self.semantics.keeps_unsignaled() => {
+                let flushed = WorkCompletion::new(wr_id, kind, Status::Flushed, self.qpn);
+                return self.outbox.keep_unsignaled(flushed);
+            }
             Outcome::Done if !signaled => return self.outbox.retire(wr_id),
             Outcome::Done => Status::Success,
             Outcome::LocalFailure => injected.map_or(Status::LocalFailure, Status::Injected),
@@ -295,6 +331,9 @@ impl<T> iwarp_rdmap::Host for Host<T> {
             _ => Status::Flushed,
         };
         self.session.reports_peer_loss |= status != Status::Success;
+        if self.semantics.keeps_unsignaled() {
+            self.outbox.settle_unsignaled(status);
+        }
         let len = if status == Status::Success { request.len } else { 0 };
         self.complete(WorkCompletion { len, ..WorkCompletion::new(wr_id, kind, status, self.qpn) });
     }
@@ -355,7 +394,9 @@ impl<T> iwarp_cm::Host for Host<T> {
         if let Some(faults) = &mut self.session.faults {
             faults.refresh(&self.context.injector, 0, agreement.crc);
         }
-        if let Some(addresses) = self.session.addresses {
+        if let Some(strict) = &mut self.session.strict {
+            strict.withhold(agreement, clock::now());
+        } else if let Some(addresses) = self.session.addresses {
             self.outbox.established(agreement, addresses);
         }
     }

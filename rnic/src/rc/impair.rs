@@ -1,4 +1,4 @@
-//! Carrying out on a connection what its faults ask for.
+//! Carrying out on a connection what its faults, and the strict rules, ask for.
 
 use std::{io, net::SocketAddr};
 
@@ -7,7 +7,7 @@ use iwarp_cm::{Config, End, Stage};
 use crate::{
     carrier::stream::Addresses,
     os::clock,
-    rc::{connection::Connection, faults::Faults},
+    rc::{connection::Connection, faults::Faults, strict::Strict},
     registry::DeviceEvent,
 };
 
@@ -25,6 +25,33 @@ impl<T> Connection<T> {
             self.attach(Err(io::Error::from_raw_os_error(libc::ECONNREFUSED)), config);
         }
         is_refused
+    }
+
+    /// Has an attempt to connect wait for a late listener, as far as its semantics allow.
+    pub(crate) fn await_late_listener(&mut self, peer: SocketAddr) {
+        if self.host.context.has_left(peer)
+            && let Some(strict) = self.make_strict()
+        {
+            strict.redials = true;
+        } else if self.host.semantics.awaits_late_listener {
+            self.protocol.await_late_listener();
+        }
+    }
+
+    /// Begins to follow the strict rules, if they apply.
+    pub(super) fn make_strict(&mut self) -> Option<&mut Strict> {
+        let is_strict = self.host.semantics.is_strict_iwarp();
+        is_strict.then(|| &mut **self.host.session.strict.get_or_insert_default())
+    }
+
+    /// Whether the program cannot know yet that the connection is up.
+    pub(crate) fn is_early(&self) -> bool {
+        let strict = self.host.session.strict.as_ref();
+        match self.protocol.stage() {
+            Stage::Idle | Stage::Connecting => true,
+            _ if self.protocol.stream().received().messages > 0 => false,
+            _ => strict.is_some_and(|strict| strict.withheld_until().is_some()),
+        }
     }
 
     /// Has it look at the list of faults, which may have changed.
@@ -58,7 +85,15 @@ impl<T> Connection<T> {
         {
             faults.refresh(injector, carried, agreement.crc);
         }
-        let verdict = faults.verdict(injector, carried, clock::now());
+        let now = clock::now();
+        let mut verdict = faults.verdict(injector, carried, now);
+        if let Some(strict) = &host.session.strict {
+            verdict.conditions.holds_output_until = strict.holds_output_until(now);
+            match strict.withheld_until() {
+                Some(time) if time > now => verdict.ask_again_by(time),
+                _ => host.announce_established(),
+            }
+        }
         link.impair(verdict.conditions, verdict.deadline);
         if let Some(errno) = verdict.reset.filter(|_| self.protocol.end().is_none()) {
             self.break_off(io::Error::from_raw_os_error(errno));

@@ -48,7 +48,7 @@ impl<T> Connection<T> {
             (tcp.since_sent, tcp.since_received) =
                 (tcp.since_sent.min(age), tcp.since_received.min(age));
         }
-        stats.waiting = self.waits(&stats, sends + receives);
+        stats.waiting = self.waits(&stats, sends - host.outbox.unsignaled() + receives);
         stats
     }
 

@@ -5,6 +5,8 @@ use std::{
     time::Instant,
 };
 
+use iwarp_cm::Stage;
+
 use crate::{
     lock_order,
     os::thread,
@@ -170,6 +172,12 @@ impl<T: Send> Waiter for QpLock<T> {
 impl<T: Send> Object for QpLock<T> {
     fn report(&self, stats: &mut Stats) {
         stats.connections.push(self.lock().stats());
+    }
+
+    fn announce_established(&self) -> bool {
+        let mut connection = self.lock();
+        connection.host.announce_established();
+        connection.protocol.stage() == Stage::Connecting
     }
 
     fn apply_faults(&self, event: Option<DeviceEvent>) {

@@ -22,7 +22,7 @@ use crate::{
     queue::{
         cq::{CompletionQueue, CqProducer, Notices},
         srq::SharedReceiveQueue,
-        wc::{Kind, WorkCompletion},
+        wc::{Kind, Status, WorkCompletion},
     },
     rc::event::{Event, QpError},
 };
@@ -48,6 +48,9 @@ pub(crate) struct Outbox<T> {
     /// The completions that wait for those threads, and how many of them are receives.
     waiting: (VecDeque<WorkCompletion<T>>, usize),
     ended: Option<Ended>,
+    /// Under strict rules: the unsignaled requests that have finished since the last completion,
+    /// as they would be flushed.
+    unsignaled: Vec<WorkCompletion<T>>,
 }
 
 pub(super) struct Early<T> {
@@ -81,13 +84,38 @@ impl<T> Outbox<T> {
             delivering: 0,
             waiting: Default::default(),
             ended: None,
+            unsignaled: Vec::new(),
         }
     }
 
-    /// The SQ's slots that completions take up.
+    /// The SQ's slots that finished requests take up.
     #[inline]
     pub(super) fn unpolled_sends(&mut self) -> usize {
-        self.sends.unpolled() + self.waiting.0.len() - self.waiting.1
+        self.sends.unpolled() + self.unsignaled.len() + self.waiting.0.len() - self.waiting.1
+    }
+
+    /// How many of those no completion stands for yet.
+    pub(super) fn unsignaled(&self) -> usize {
+        self.unsignaled.len()
+    }
+
+    pub(super) fn keep_unsignaled(&mut self, flushed: WorkCompletion<T>) {
+        self.unsignaled.push(flushed);
+    }
+
+    /// Comes before a send's completion. Their slots are free once that has been polled, unless it
+    /// is a flush, which takes them with it.
+    pub(super) fn settle_unsignaled(&mut self, status: Status) {
+        if status == Status::Flushed {
+            return self.flush_unsignaled();
+        }
+        let concluded = mem::take(&mut self.unsignaled);
+        self.sends.keep_slots_for_next(concluded.len());
+        concluded.into_iter().for_each(|it| self.retire(it.wr_id));
+    }
+
+    pub(super) fn flush_unsignaled(&mut self) {
+        mem::take(&mut self.unsignaled).into_iter().for_each(|flushed| self.complete(flushed));
     }
 
     #[inline]

@@ -7,9 +7,11 @@ use iwarp_rdmap::{Operation, Request};
 
 use crate::{
     error::{Error, Refused},
+    log,
     memory::list::Sge,
+    os::clock,
     queue::{sq::Wqe, wr::WorkRequest},
-    rc::{connection::Connection, host::Report, lock::QpGuard},
+    rc::{connection::Connection, host::Report, lock::QpGuard, strict},
 };
 
 /// A batch of posts. It holds the QP's lock, and rings the doorbell when it is dropped.
@@ -81,10 +83,22 @@ impl<'a, T> Posting<'a, T> {
         staged: usize,
     ) -> Result<Request<Wqe<T>>, Refused<T>> {
         if self.connection.send_room() <= staged {
+            if self.connection.host.outbox.unsignaled() > 0 {
+                log::warn(self.connection.host.peer(), strict::UNSIGNALED);
+            }
             return Err(Refused { error: Error::QueueFull, wr_id: wr.wr_id });
+        }
+        let is_strict = self.connection.host.semantics.is_strict_iwarp();
+        if is_strict && self.connection.is_early() {
+            log::warn(self.connection.host.peer(), strict::EARLY_SEND);
+            let error = Error::Invalid("the connection is not up yet");
+            return Err(Refused { error, wr_id: wr.wr_id });
         }
         let host = &mut self.connection.host;
         let mut request = host.sq.prepare(wr, &mut host.scope)?;
+        if is_strict {
+            strict::check_read_sink(&mut request);
+        }
         if let Operation::Write(to) = request.operation
             && request.tag.signaled
             && host.semantics.confirms_writes
@@ -96,6 +110,10 @@ impl<'a, T> Posting<'a, T> {
 
     #[inline]
     fn enqueue(&mut self, request: Request<Wqe<T>>) {
+        if let Some(strict) = &mut self.connection.host.session.strict {
+            strict.posted(&request, clock::now());
+            self.connection.impair();
+        }
         let Connection { protocol, host, burst, .. } = &mut *self.connection;
         burst.add(if matches!(request.operation, Operation::Read(_)) { 0 } else { request.len });
         host.session.write_spin.posted();

@@ -31,6 +31,8 @@ pub struct Semantics {
     /// When the peer goes away, receives stay posted. The end is reported once a send has failed,
     /// and then as a fatal error.
     pub(crate) defers_peer_loss: bool,
+    /// It is as unforgiving as any adapter, in the ways that the methods below say.
+    pub(crate) is_strict: bool,
 }
 
 impl Semantics {
@@ -45,6 +47,7 @@ impl Semantics {
         obeys_rnr_retry: false,
         confirms_writes: false,
         defers_peer_loss: false,
+        is_strict: false,
     };
 
     /// For programs that were written for an adapter.
@@ -58,6 +61,7 @@ impl Semantics {
         obeys_rnr_retry: true,
         confirms_writes: false,
         defers_peer_loss: false,
+        is_strict: false,
     };
 
     /// With InfiniBand's rules or without. A QP that is connected by `ibv_modify_qp` has them.
@@ -67,6 +71,24 @@ impl Semantics {
 
     pub(crate) fn is_infiniband(self) -> bool {
         self == self.with_infiniband(true)
+    }
+
+    /// Whether a queue is made larger than asked for, as on most adapters.
+    pub fn rounds_sizes_up(self) -> bool {
+        !self.is_strict
+    }
+
+    /// Whether an unsignaled request that has finished keeps its slot until a later completion has
+    /// been polled, and is flushed if the connection ends before there is one.
+    #[inline]
+    pub(crate) fn keeps_unsignaled(self) -> bool {
+        self.is_strict
+    }
+
+    /// Whether the rules of `rc/strict` apply. They are iWARP's, and not InfiniBand's.
+    #[inline]
+    pub(crate) fn is_strict_iwarp(self) -> bool {
+        self.is_strict && !self.is_infiniband()
     }
 
     /// Fits `config` to a program that has given this `rnr_retry`, or none.
