@@ -42,6 +42,8 @@ enum Measure {
     Latency,
     /// Wake-ups and heap, after one message each way on every connection
     Idle,
+    /// The time that `iwarp stat`, from the same folder, takes for the server
+    Stat,
 }
 
 #[derive(Debug, Parser)]
@@ -92,6 +94,7 @@ fn main() -> Result<()> {
         Measure::Bandwidth => client.bandwidth(target, &server)?,
         Measure::Latency => client.latency()?,
         Measure::Idle => client.idle(&mut server)?,
+        Measure::Stat => server.stat(options.connections)?,
     };
     println!("{report}");
     // It would take the end of its connections for a failure.
@@ -165,6 +168,16 @@ impl Server {
         Ok(sum)
     }
 
+    fn stat(&self, connections: u32) -> Result<Value> {
+        let mut command = Command::new(env::current_exe()?.with_file_name("iwarp"));
+        let started = Instant::now();
+        let output = command.args(["stat", "--json", &self.process.id().to_string()]).output()?;
+        let (time, report) = (started.elapsed(), serde_json::from_slice::<Value>(&output.stdout)?);
+        let listed = report["processes"][0]["connections"].as_array().map(Vec::len);
+        ensure!(listed == Some(connections as usize), "it lists {listed:?} connections");
+        Ok(json!({ "seconds": time.as_secs_f64() }))
+    }
+
     fn cpu_nanoseconds(&self) -> Result<u64> {
         self.sum("schedstat", None, |text| text.split(' ').next()?.parse().ok())
     }
@@ -207,7 +220,7 @@ impl Side {
         let count = options.connections;
         let sends = match options.measure {
             Measure::Bandwidth => 2 * WRITES.div_ceil(count as usize) as u32,
-            Measure::Latency | Measure::Idle => 1,
+            _ => 1,
         };
         let queue = domain.device().completion_queue(count * (sends + 1))?;
         let buffers = domain.pool(count as usize, MESSAGE.len())?;
@@ -220,7 +233,13 @@ impl Side {
             Ok(pair)
         });
         let pairs = pairs.collect::<Result<_>>()?;
-        Ok(Self { domain, queue, pairs, spins: options.measure != Measure::Idle, heap_before })
+        Ok(Self {
+            domain,
+            queue,
+            pairs,
+            spins: matches!(options.measure, Measure::Bandwidth | Measure::Latency),
+            heap_before,
+        })
     }
 
     fn next(&self, patience: Duration) -> Result<Completion> {

@@ -106,10 +106,10 @@ impl Target {
             other => other.context("cannot reach it")?,
         }
         // Anybody can take any name.
-        let owner = net::sockopt::socket_peercred(&socket).ok().map(|it| it.pid.as_raw_pid());
+        let owner = iwarp_rnic::peer_credentials(&socket)?.pid;
         let stream = UnixStream::from(socket);
         stream.set_nonblocking(false)?;
-        Ok((owner == self.pid.try_into().ok()).then_some(stream))
+        Ok((u32::try_from(owner) == Ok(self.pid)).then_some(stream))
     }
 }
 

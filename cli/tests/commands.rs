@@ -127,3 +127,65 @@ fn completions_know_the_commands_and_their_options() {
         assert!(["check", "mpa-rev", "print-env"].iter().all(|it| script.contains(it)), "{shell}");
     }
 }
+
+#[test]
+fn stat_and_fault_reach_a_running_process() {
+    let (mut server, address) = server("ping", "127.0.0.1:0");
+    let pid = server.id();
+    let own = |line: &str| {
+        let report = json(&mut iwarp(line));
+        report["processes"].as_array().unwrap().iter().find(|it| it["pid"] == pid).unwrap().clone()
+    };
+    assert_eq!(own("stat")["listeners"][0]["address"], address);
+    let order =
+        |rest: &str| assert!(iwarp(&format!("fault {pid} {rest}")).status().unwrap().success());
+    order("reject");
+    assert!(failure(&mut iwarp(&format!("ping {address}")), 1).contains("rejected"));
+    let report = own(&format!("stat {pid}"));
+    assert_eq!(report["faults"], serde_json::json!([{"spec": "reject", "fired": 1}]));
+    let text = String::from_utf8(iwarp(&format!("stat {pid}")).output().unwrap().stdout).unwrap();
+    assert!(
+        text.contains(&format!("Listener {address}")) && text.contains("reject fires"),
+        "{text}"
+    );
+
+    order("--clear");
+    json(&mut iwarp(&format!("ping {address}")));
+    assert!(server.wait().unwrap().success());
+    assert!(failure(&mut iwarp(&format!("stat {pid}")), 1).contains("no process"));
+}
+
+#[test]
+fn a_watch_gives_rates_and_ends_with_its_reader() {
+    let (mut server, address) = server("ping", "127.0.0.1:0");
+    let mut client = iwarp(&format!("ping {address} --count 4000000000")).spawn().unwrap();
+    let mut watch = iwarp(&format!("stat {} --watch --interval 20ms --json", server.id()));
+    let mut watch = watch.stdout(Stdio::piped()).spawn().unwrap();
+    let lines = BufReader::new(watch.stdout.take().unwrap()).lines().take(1000);
+    let mut reports = lines.map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
+    let rate = |report: Value| report["processes"][0]["rates"][0]["sent"]["messages"].as_u64();
+    let has_rate = reports.any(|report| rate(report) > Some(0));
+    drop(reports);
+    let status = watch.wait().unwrap();
+    for end in [&mut client, &mut server] {
+        end.kill().unwrap();
+        end.wait().unwrap();
+    }
+    assert!(has_rate && status.success());
+}
+
+#[test]
+fn a_fault_fails_a_ping_and_a_wrong_one_starts_nothing() {
+    let message = failure(&mut iwarp("ping --size 64K --count 99 --fault corrupt:after=1MiB"), 1);
+    assert!(
+        message.contains("fault corrupt:after=1MiB fires") && message.contains("CRC"),
+        "{message}"
+    );
+    assert!(failure(iwarp("ping").env("IWARP_FAULT", "reject"), 1).contains("refused"));
+    for line in ["run --fault melt echo started", "ping --fault melt", "fault 1 melt"] {
+        assert!(failure(&mut iwarp(line), 2).contains("reset, stall, delay"), "{line}");
+    }
+    assert!(
+        failure(iwarp("run echo started").env("IWARP_FAULT", "delay"), 2).contains("IWARP_FAULT")
+    );
+}

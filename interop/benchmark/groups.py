@@ -131,6 +131,7 @@ def scale() -> Cases:
     yield "bandwidth", partial(run, "bandwidth", one=1, api=1000)
     yield "latency", partial(run, "latency", one=1, api=10_001)
     yield "idle", partial(run, "idle", api=1000)
+    yield "stat", partial(run, "stat", api=10_000)
 
 
 def with_each_build(run: Callable[[], Round], binaries: Sequence[str], number: int) -> Round:

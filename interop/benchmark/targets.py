@@ -129,3 +129,4 @@ def _scale() -> Iterator[Target]:
     yield Target("Latency among 10,000 idle", "scale/latency", "median_us", "one", "≤", 1.2, api)
     yield Target("Idle: wake-ups in a second", "scale/idle", "wake_ups", None, "≤", 0, api)
     yield Target("Idle: heap per connection", "scale/idle", "heap_bytes", None, "≤", 8192, api)
+    yield Target("Seconds for stat of 10,000", "scale/stat", "seconds", None, "≤", 1, api)

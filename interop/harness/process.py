@@ -77,6 +77,16 @@ class Process:
     def running(self) -> bool:
         return self._child.poll() is None
 
+    @property
+    def pid(self) -> int:
+        return self._child.pid
+
+    def owns(self, pid: int) -> bool:
+        """Whether that is this process, or one that it has started."""
+        with suppress(ProcessLookupError):
+            return os.getsid(pid) == self.pid
+        return False
+
     def send_signal(self, number: signal.Signals) -> None:
         self._child.send_signal(number)
 

@@ -44,12 +44,7 @@ def run_batch(
     enter: list[str], names: list[str], binary: Path, stopping: threading.Event
 ) -> Iterator[Verdict]:
     """Yields a verdict for each name. If a case crashes the guest, the rest get a new one."""
-    # The caller's IWARP_CRC and the like would change what the cases test.
-    environment = {
-        key: value
-        for key, value in os.environ.items()
-        if not key.startswith("IWARP_") or key == "IWARP_LOG"
-    } | {BINARY_VARIABLE: str(binary), "PYTHONPATH": str(INTEROP)}
+    environment = os.environ | {BINARY_VARIABLE: str(binary), "PYTHONPATH": str(INTEROP)}
     pending = list(names)
     while pending and not stopping.is_set():
         before = len(pending)
@@ -118,6 +113,14 @@ def run_all(cases: dict[str, Case], original: Path, jobs: int) -> int:
     return 1 if failed else 0
 
 
+def set_variables(wanted: list[str]) -> None:
+    """The caller's IWARP_CRC and the like would change what the cases test, unless asked for."""
+    for name in [name for name in os.environ if name.startswith("IWARP_") and name != "IWARP_LOG"]:
+        del os.environ[name]
+    for name, _, value in (pair.partition("=") for pair in wanted):
+        os.environ[name] = value
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description="Tests iwarp against other implementations.")
     parser.add_argument(
@@ -139,7 +142,15 @@ def main() -> int:
         default=2,
         help="how many cases run at a time, at most one of them in the guest (default: 2)",
     )
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a variable for every case, such as IWARP_STRICT=on",
+    )
     arguments = parser.parse_args()
+    set_variables(arguments.set)
     if arguments.jobs < 1:
         parser.error("--jobs must be at least 1")
     try:

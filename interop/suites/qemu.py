@@ -2,7 +2,7 @@
 
 import json
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -50,22 +50,31 @@ def cases() -> Iterator[Case]:
 class Machine:
     """A running QEMU, and its monitor."""
 
-    def __init__(self, name: str, process: Process, monitor: socket.socket) -> None:
-        self.name, self.process = name, process
+    def __init__(self, name: str, host: Host, process: Process, monitor: socket.socket) -> None:
+        self.name, self.host, self.process = name, host, process
         self._monitor, self._answers = monitor, monitor.makefile()
 
     def ask(self, command: str, arguments: dict[str, object] | None = None) -> Any:
+        answer = self.tell(command, arguments)
+        expect("error" not in answer, f"the {self.name} answers {command} with {answer}")
+        return answer["return"]
+
+    def tell(self, command: str, arguments: dict[str, object] | None = None) -> Any:
+        """Returns the whole answer, which may be an error."""
         request = {"execute": command, "arguments": arguments or {}}
         try:
             self._monitor.sendall(json.dumps(request).encode())
             # The greeting and events come in between.
             for answer in map(json.loads, self._answers):
-                expect("error" not in answer, f"the {self.name} answers {command} with {answer}")
-                if "return" in answer:
-                    return answer["return"]
+                if "return" in answer or "error" in answer:
+                    return answer
         except OSError as error:
             raise Failure(f"the {self.name} does not answer {command}: {error}") from None
         raise Failure(f"the {self.name} exited before it answered {command}")
+
+    def status(self) -> str | None:
+        status: str | None = self.ask("query-migrate").get("status")
+        return status
 
     def migration(self) -> dict[str, Any]:
         report: dict[str, Any] = self.ask("query-migrate")
@@ -94,37 +103,54 @@ class Machine:
 
 
 @contextmanager
-def machine(host: Host, name: str, kind: Kind, *flags: str) -> Iterator[Machine]:
+def machine(
+    host: Host, name: str, kind: Kind, options: Sequence[str], *flags: str
+) -> Iterator[Machine]:
     argv = f"""qemu-system-x86_64 -accel tcg -m {RAM_MIB} -nodefaults -display none -kernel guest
         -debugcon file:{name}.console -qmp unix:{name}.qmp,server=on,wait=off""".split()
     with (
         # Postcopy's userfaultfd needs root.
-        rdma_program(host, *argv, *kind.flags, *flags, root=kind.is_postcopy) as process,
+        rdma_program(
+            host, *argv, *kind.flags, *flags, options=options, root=kind.is_postcopy
+        ) as process,
         socket.socket(socket.AF_UNIX) as monitor,
     ):
         process.wait_for(lambda: monitor.connect_ex(f"{name}.qmp") == 0, "its monitor")
         monitor.settimeout(DEFAULT_TIMEOUT)
-        qemu = Machine(name, process, monitor)
+        qemu = Machine(name, host, process, monitor)
         qemu.ask("qmp_capabilities")
         wanted = [{"capability": capability, "state": True} for capability in kind.capabilities]
         qemu.ask("migrate-set-capabilities", {"capabilities": wanted})
         yield qemu
-        qemu.ask("quit")
-        finish_cleanly(process)
 
 
-def migrate(kind: Kind) -> str:
+@contextmanager
+def machines(
+    kind: Kind, options: Sequence[str] = (), at_source: Sequence[str] = ()
+) -> Iterator[tuple[Machine, Machine]]:
+    """A source and a target, each on a host of its own, under `iwarp run OPTIONS`."""
     build_guest()
     with (
         linked_hosts() as (here, there),
-        machine(here, "source", kind) as source,
-        machine(there, "target", kind, "-S", "-incoming", "defer") as target,
+        machine(here, "source", kind, [*options, *at_source]) as source,
+        machine(there, "target", kind, options, "-S", "-incoming", "defer") as target,
     ):
-        for host in (here, there):
+        yield source, target
+
+
+def await_migration(target: Machine) -> dict[str, object]:
+    """Returns the arguments for the source's `migrate`."""
+    uri: dict[str, object] = {"uri": f"rdma:{target.host.address}:{PORT}"}
+    target.ask("migrate-incoming", uri)
+    return uri
+
+
+def migrate(kind: Kind, options: Sequence[str] = ()) -> str:
+    with machines(kind, options) as (source, target):
+        for host in (source.host, target.host):
             host.run("ip", "link", "set", "eth0", "mtu", MTU)
-        here.run(*f"tc qdisc add dev eth0 root {LINK}".split())
-        uri: dict[str, object] = {"uri": f"rdma:{there.address}:{PORT}"}
-        target.ask("migrate-incoming", uri)
+        source.host.run(*f"tc qdisc add dev eth0 root {LINK}".split())
+        uri = await_migration(target)
         source.wait_for_sweeps()
 
         # With so short a downtime allowed, QEMU goes on sending the running guest's memory.
@@ -141,7 +167,11 @@ def migrate(kind: Kind) -> str:
         expect_same(source.ram(), target.ram())
         target.ask("cont")
         target.wait_for_sweeps()
-        return f"{sent(source) >> 20} MiB sent, {source.sweeps()} sweeps"
+        remark = f"{sent(source) >> 20} MiB sent, {source.sweeps()} sweeps"
+        for qemu in (target, source):
+            qemu.ask("quit")
+            finish_cleanly(qemu.process)
+        return remark
 
 
 def sent(source: Machine) -> int:

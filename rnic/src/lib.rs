@@ -93,6 +93,7 @@ pub use crate::{
         copy::{copy_in, copy_out},
         descriptor::keep_sockets_above_the_soft_limit,
         process::Generation,
+        unix::peer_credentials,
     },
     qp::{Capacity, QpOptions, QueuePair},
     queue::{

@@ -168,11 +168,12 @@ impl<T: Send + 'static> QueuePair<T> {
     ) -> Result<(), Error> {
         let mut connection = self.idle(config)?;
         connection.protocol.accept(request, config, private_data, clock::now())?;
-        connection.attach(Ok(carrier.clone()), config);
-        if connection.host.semantics.is_strict_iwarp() {
+        if let Some(strict) = connection.make_strict() {
+            strict.hold_reply(clock::now());
             let itself: Weak<QpLock<T>> = Arc::downgrade(&self.connection);
             connection.host.context.may_withhold_established(itself);
         }
+        connection.attach(Ok(carrier.clone()), config);
         Ok(())
     }
 
@@ -223,11 +224,10 @@ impl<T: Send + 'static> QueuePair<T> {
     }
 
     pub(crate) fn progress(&self) -> Progress {
-        let connection = self.connection.lock();
-        let Host { session, semantics, .. } = &connection.host;
+        let Host { session, semantics, .. } = &self.connection.lock().host;
         Progress {
             cm_depths: session.read_depths.filter(|_| !semantics.is_infiniband()),
-            is_established: matches!(session.report, Report::Established) && !connection.is_early(),
+            is_established: matches!(session.report, Report::Established),
             has_ended: matches!(session.report, Report::Ended),
         }
     }

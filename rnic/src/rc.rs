@@ -17,5 +17,5 @@ pub(crate) mod outbox;
 pub(crate) mod posting;
 mod rx;
 pub(crate) mod semantics;
-mod strict;
+pub(crate) mod strict;
 mod tx;

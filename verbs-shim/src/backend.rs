@@ -1,7 +1,7 @@
 //! The choice of back end, which each handle holds as an enum.
 
 use std::{
-    io,
+    io, mem,
     net::{SocketAddr, TcpStream},
     sync::Arc,
 };
@@ -26,11 +26,9 @@ pub(crate) fn admit(call: Call) -> Result<&'static rnic::Device> {
 
 /// The same for a post, which hands its memory back.
 #[inline]
-pub(crate) fn admit_post<P>(call: Call, post: P, ticket: fn(P) -> Ticket) -> Result<P, PostError> {
-    match admit(call) {
-        Ok(_) => Ok(post),
-        Err(error) => Err(PostError { error, buffers: ticket(post).buffers }),
-    }
+pub(crate) fn admit_post(call: Call, ticket: &mut Ticket) -> Result<(), PostError> {
+    let refuse = |error| PostError { error, buffers: mem::take(&mut ticket.buffers) };
+    admit(call).map(drop).map_err(refuse)
 }
 
 #[derive(Debug)]
@@ -297,9 +295,7 @@ impl Posting<'_> {
     #[inline]
     pub(crate) fn send(&mut self, work: rnic::WorkRequest<'_, Ticket>) -> Result<(), PostError> {
         match self {
-            Self::Software(posting) => {
-                Ok(posting.send(admit_post(Call::PostSend, work, |it| it.wr_id)?)?)
-            }
+            Self::Software(posting) => Ok(posting.send(work)?),
             Self::RdmaCore(posting) => posting.send(work),
         }
     }
@@ -316,9 +312,7 @@ impl Posting<'_> {
     #[inline]
     pub(crate) fn receive(&mut self, sges: &[Sge], ticket: Ticket) -> Result<(), PostError> {
         match self {
-            Self::Software(posting) => {
-                Ok(posting.receive(sges, admit_post(Call::PostRecv, ticket, |it| it)?)?)
-            }
+            Self::Software(posting) => Ok(posting.receive(sges, ticket)?),
             Self::RdmaCore(posting) => posting.receive(sges, ticket),
         }
     }

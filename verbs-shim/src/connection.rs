@@ -77,7 +77,9 @@ impl Connection {
         capacity.sges = 1;
         let completions = domain.device().completion_queue(capacity.sends + capacity.receives)?;
         completions.backend.queue.forbid_spinning();
-        let pair = domain.queue_pair(&completions, &completions, capacity)?;
+        let mut pair = domain.queue_pair(&completions, &completions, capacity)?;
+        // It never overfills its queues, so a program could do nothing about a refused post.
+        pair.obeys_faults = false;
         let (channel, pending) = (Channel::new(&pair, terms)?, Pending::default());
         let state = Mutex::new(State { channel, pending, has_ended: false });
         Ok(Self { pair, completions, state, peer })

@@ -14,6 +14,7 @@ use crate::{
     Buffers, CompletionQueue, Config, ConnectRequest, ConnectionInfo, End, Error, Events,
     PostError, ProtectionDomain, Result, SharedReceiveQueue, Stage, Work, backend,
     completion::Ticket,
+    fault::Call,
     lifecycle::{Lifecycle, Outcome},
     memory::{Sges, Use},
 };
@@ -59,6 +60,8 @@ pub struct QueuePair {
     pub(crate) lifecycle: Arc<Lifecycle>,
     domain: ProtectionDomain,
     number: u32,
+    /// Whether a fault can make its posts fail.
+    pub(crate) obeys_faults: bool,
 }
 
 impl QueuePair {
@@ -87,7 +90,8 @@ impl QueuePair {
             lifecycle: lifecycle.clone(),
         };
         let backend = domain.backend().queue_pair(parts)?;
-        Ok(Self { backend, lifecycle, domain: domain.clone(), number })
+        let obeys_faults = domain.device().is_software();
+        Ok(Self { backend, lifecycle, domain: domain.clone(), number, obeys_faults })
     }
 
     /// The number by which completions name it.
@@ -135,7 +139,10 @@ impl QueuePair {
     /// Adds a request to the send queue. A wrong one fails at once and hands its memory back.
     #[inline]
     pub fn post(&self, work: Work<'_>) -> Result<(), PostError> {
-        work.submit(&self.domain, |work| self.backend.posting().send(work))
+        work.submit(&self.domain, |mut work| {
+            self.admit(Call::PostSend, &mut work.wr_id)?;
+            self.backend.posting().send(work)
+        })
     }
 
     /// Posts requests that leave together. It stops at the first wrong one, and takes no more
@@ -153,7 +160,8 @@ impl QueuePair {
         let _doorbell = Doorbell(&self.backend);
         // The iterator is the application's code, so the lock is taken anew for each request.
         works.into_iter().try_for_each(|work| {
-            work.submit(&self.domain, |work| {
+            work.submit(&self.domain, |mut work| {
+                self.admit(Call::PostSend, &mut work.wr_id)?;
                 let mut posting = self.backend.posting();
                 let posted = posting.send(work);
                 posting.ring_doorbell(false);
@@ -165,8 +173,16 @@ impl QueuePair {
     /// Adds a receive, whose completion bears `id`.
     #[inline]
     pub fn post_receive(&self, id: u64, buffers: impl Into<Buffers>) -> Result<(), PostError> {
-        let post = |sges: &[Sge], tag| self.backend.posting().receive(sges, tag);
+        let post = |sges: &[Sge], mut tag| {
+            self.admit(Call::PostRecv, &mut tag)?;
+            self.backend.posting().receive(sges, tag)
+        };
         submit_receive(&self.domain, id, buffers.into(), post)
+    }
+
+    #[inline]
+    fn admit(&self, call: Call, ticket: &mut Ticket) -> Result<(), PostError> {
+        if self.obeys_faults { backend::admit_post(call, ticket) } else { Ok(()) }
     }
 
     /// Where the start and the end of its connection are reported.

@@ -49,8 +49,9 @@ impl SharedReceiveQueue {
 
     /// Adds a receive, whose completion bears `id`.
     pub fn post(&self, id: u64, buffers: impl Into<Buffers>) -> Result<(), PostError> {
-        submit_receive(&self.domain, id, buffers.into(), |sges, tag| {
-            Ok(self.backend.post(sges, backend::admit_post(Call::PostSrqRecv, tag, |it| it)?)?)
+        submit_receive(&self.domain, id, buffers.into(), |sges, mut tag| {
+            backend::admit_post(Call::PostSrqRecv, &mut tag)?;
+            Ok(self.backend.post(sges, tag)?)
         })
     }
 

@@ -220,3 +220,13 @@ fn every_symbol_of_the_systems_libraries_exists() {
         assert_eq!(finish(home.run(&["./probe", library]).args(symbols(path)), 0).0, "");
     }
 }
+
+#[test]
+fn faults_add_up_and_strict_takes_no_value() {
+    let home = Home::new();
+    let options = "--fault reset --fault stall:for=1.5 --control OFF --strict";
+    let line = format!("{options} printenv IWARP_FAULT IWARP_CONTROL IWARP_STRICT");
+    let mut command = home.run(&line.split(' ').collect::<Vec<_>>());
+    let (values, _) = finish(command.env("IWARP_FAULT", "reject;"), 0);
+    assert_eq!(values, "reject;reset;stall:for=1500ms\nfalse\non\n");
+}

@@ -39,19 +39,9 @@ impl<T> Connection<T> {
     }
 
     /// Begins to follow the strict rules, if they apply.
-    pub(super) fn make_strict(&mut self) -> Option<&mut Strict> {
+    pub(crate) fn make_strict(&mut self) -> Option<&mut Strict> {
         let is_strict = self.host.semantics.is_strict_iwarp();
         is_strict.then(|| &mut **self.host.session.strict.get_or_insert_default())
-    }
-
-    /// Whether the program cannot know yet that the connection is up.
-    pub(crate) fn is_early(&self) -> bool {
-        let strict = self.host.session.strict.as_ref();
-        match self.protocol.stage() {
-            Stage::Idle | Stage::Connecting => true,
-            _ if self.protocol.stream().received().messages > 0 => false,
-            _ => strict.is_some_and(|strict| strict.withheld_until().is_some()),
-        }
     }
 
     /// Has it look at the list of faults, which may have changed.

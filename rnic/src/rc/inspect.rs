@@ -59,7 +59,8 @@ impl<T> Connection<T> {
             time.map(|time| format!(", for {}", rough_time(time))).unwrap_or_default()
         };
         let silence = lasting(stats.tcp.as_ref().map(|tcp| tcp.since_received));
-        if let Some(since) = self.host.session.faults.as_ref().and_then(|it| it.stalled_since()) {
+        let faults = self.link.as_ref().and(self.host.session.faults.as_ref());
+        if let Some(since) = faults.and_then(|faults| faults.stalled_since()) {
             waits.push(format!("a fault stalls the connection{}", lasting(Some(now - since))));
         }
         let mut list = |count: usize, noun: &str, what: &str| match count {

@@ -89,7 +89,8 @@ impl<'a, T> Posting<'a, T> {
             return Err(Refused { error: Error::QueueFull, wr_id: wr.wr_id });
         }
         let is_strict = self.connection.host.semantics.is_strict_iwarp();
-        if is_strict && self.connection.is_early() {
+        if is_strict && matches!(self.connection.protocol.stage(), Stage::Idle | Stage::Connecting)
+        {
             log::warn(self.connection.host.peer(), strict::EARLY_SEND);
             let error = Error::Invalid("the connection is not up yet");
             return Err(Refused { error, wr_id: wr.wr_id });

@@ -17,6 +17,9 @@ use crate::{
     },
 };
 
+/// How long a server keeps its Reply, so that a request which does not wait for the connection
+/// comes too early.
+const REPLY_HOLD: Duration = Duration::from_millis(10);
 /// How long ESTABLISHED is withheld. A server's comes last, so that its client sends before it.
 const CLIENT_WITHHOLDS: Duration = Duration::from_millis(10);
 const SERVER_WITHHOLDS: Duration = Duration::from_millis(100);
@@ -37,7 +40,7 @@ const READ_SINK: &str = "strict: on iWARP the peer writes a Read's data into its
 
 /// What one connection holds back.
 #[derive(Debug, Default)]
-pub(super) struct Strict {
+pub(crate) struct Strict {
     /// The ESTABLISHED that the program has not been told of, and when it will be.
     withheld: Option<(Agreement, Instant)>,
     held_writes: u32,
@@ -48,6 +51,10 @@ pub(super) struct Strict {
 }
 
 impl Strict {
+    pub(crate) fn hold_reply(&mut self, now: Instant) {
+        self.holds_output_until = Some(now + REPLY_HOLD);
+    }
+
     pub(super) fn withhold(&mut self, agreement: &Agreement, now: Instant) {
         self.is_client = agreement.role == Role::Initiator;
         let wait = if self.is_client { CLIENT_WITHHOLDS } else { SERVER_WITHHOLDS };
