@@ -96,10 +96,11 @@ static int listening_ports(void)
     DIR *descriptors = opendir("/proc/self/fd");
     CHECK(descriptors);
     for (struct dirent *entry; (entry = readdir(descriptors));) {
-        int listens = 0;
+        int listens = 0, family = 0;
         socklen_t len = sizeof listens;
+        getsockopt(atoi(entry->d_name), SOL_SOCKET, SO_DOMAIN, &family, &len);
         getsockopt(atoi(entry->d_name), SOL_SOCKET, SO_ACCEPTCONN, &listens, &len);
-        count += listens;
+        count += listens && family != AF_UNIX;
     }
     closedir(descriptors);
     return count;

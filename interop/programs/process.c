@@ -5,6 +5,10 @@
 
 TEST(no_thread_before_it_is_needed)
 {
+    CHECK(ibv_get_device_list(NULL));
+    EQUAL(entries("/proc/self/task"), 1);
+    /* Otherwise `iwarp stat` needs it as soon as the device is open. */
+    OK(setenv("IWARP_CONTROL", "off", 1));
     make_queues(open_device());
     aimed_at(address("127.0.0.1", htons(7)));
     EQUAL(entries("/proc/self/task"), 1);
