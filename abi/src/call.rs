@@ -73,6 +73,11 @@ pub(crate) fn admit(call: Call) -> Result<()> {
     Ok(Device::get().admit(call)?)
 }
 
+/// The same for a call that no fault can name.
+pub(crate) fn require_device() -> Result<()> {
+    if Device::get().has_failed() { Err(Errno(libc::EIO)) } else { Ok(()) }
+}
+
 /// `EINVAL` says little, so the log says the rest.
 #[cold]
 pub(crate) fn invalid(why: impl std::fmt::Display) -> Errno {

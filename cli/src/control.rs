@@ -66,7 +66,12 @@ pub fn ask_all(targets: Vec<Target>, request: &Request) -> Vec<(Target, Result<A
         threads.into_iter().map(|thread| thread?.join().expect("asking does not panic")).collect()
     });
     let answered = targets.into_iter().zip(answers);
-    answered.filter_map(|(target, answer)| Some((target, answer.transpose()?))).collect()
+    let mut answered: Vec<_> =
+        answered.filter_map(|(target, answer)| Some((target, answer.transpose()?))).collect();
+    // A process has one socket, so another with its id in the name is a stranger's.
+    let heard: BTreeSet<_> = answered.iter().filter(|it| it.1.is_ok()).map(|it| it.0.pid).collect();
+    answered.retain(|(target, answer)| answer.is_ok() || !heard.contains(&target.pid));
+    answered
 }
 
 impl Target {

@@ -234,7 +234,16 @@ RACE(a_read_into_a_buffer_that_the_peer_may_not_write, "with IBV_ACCESS_REMOTE_W
     succeeds(&p.client);
 }
 
-RACE(a_completion_queue_that_is_too_small, "has overflowed")
+RACE(a_receive_queue_that_is_too_small, "strict: a queue of 3 entries is full")
+{
+    struct queues q = make_queues(open_device());
+    struct ibv_srq *srq = ibv_create_srq(q.pd, &(struct ibv_srq_init_attr){.attr.max_wr = 3 + mended});
+    struct ibv_recv_wr *bad;
+    for (int i = 0; i < 4; i++)
+        OK(ibv_post_srq_recv(srq, &(struct ibv_recv_wr){0}, &bad));
+}
+
+RACE(a_completion_queue_that_is_too_small, "strict: a CQ is full")
 {
     struct pair p = connected();
     OK(ibv_resize_cq(p.server.q.cq, mended ? 3 : 2));

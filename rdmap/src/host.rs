@@ -104,6 +104,12 @@ pub trait Host {
         false
     }
 
+    /// Whether the current receive, which a message is about to fill, has been made to fail instead.
+    #[inline]
+    fn dooms_receive(&mut self, _carried: u64) -> bool {
+        false
+    }
+
     /// Completes the current receive.
     fn delivered(&mut self, delivery: Delivery);
 

@@ -2,6 +2,7 @@
 
 use std::{ffi::c_int, ptr, sync::Arc};
 
+use iwarp_rnic::fault::Call;
 use iwarp_sys::*;
 
 use super::{
@@ -9,8 +10,9 @@ use super::{
     sockaddr::from_c,
 };
 use crate::{
-    call::{INVALID, Result, input, minus_one, output},
+    call::{INVALID, Result, admit, input, minus_one, output},
     object::public,
+    process,
     verbs::with_extended,
     wait::{self, Attempt},
 };
@@ -41,6 +43,8 @@ pub(crate) unsafe extern "C" fn rdma_create_ep(
     // SAFETY: `addresses` and the addresses in it are readable, `pd` and the queues are null or
     // live, and the outputs are writable.
     minus_one(|| unsafe {
+        process::start();
+        admit(Call::CreateId)?;
         let addresses = input(addresses)?;
         check_port_space(addresses.ai_port_space as u32)?;
         let (source, peer) = (from_c(addresses.ai_src_addr)?, from_c(addresses.ai_dst_addr)?);
@@ -51,6 +55,7 @@ pub(crate) unsafe extern "C" fn rdma_create_ep(
         let handle = id.clone().publish();
         let prepare = || {
             if addresses.ai_flags & RAI_PASSIVE != 0 {
+                admit(Call::BindAddr)?;
                 id.bind(source.ok_or(INVALID)?, true)?;
                 id.inner().template = template;
                 if !pd.is_null() {

@@ -7,7 +7,8 @@ use std::{
 };
 
 use iwarp_rnic::{
-    CompletionQueue, Device, EventQueue, Notice, Wake, fault::Call, limits, lock_order, sync::Mutex,
+    CompletionQueue, Device, EventQueue, Notice, Wake, fault::Call, limits, lock_order, log,
+    sync::Mutex,
 };
 use iwarp_sys::*;
 
@@ -19,6 +20,9 @@ use crate::{
     object::{Object, public},
     wait::{self, Attempt, Directory, Listing},
 };
+
+const EXACT_SIZE: &str =
+    "strict: a CQ is full, and holds exactly as many entries as were asked for; ask for more";
 
 pub(crate) type WrId = u64;
 
@@ -90,10 +94,16 @@ pub(crate) unsafe extern "C" fn ibv_create_cq(
             return Err(invalid("no such completion vector"));
         }
         let capacity = capacity(cqe, &parent)?;
-        let source = EventSource::new(&parent);
+        let (source, is_exact) =
+            (EventSource::new(&parent), !parent.settings.semantics.rounds_sizes_up());
         let (subject, notices) = (source.clone(), shared.as_ref().map(|it| it.notices.clone()));
         let queue = Device::get().create_cq(capacity, move |notice| match (notice, &notices) {
-            (Notice::Overflow, _) => subject.raise(IBV_EVENT_CQ_ERR),
+            (Notice::Overflow, _) => {
+                if is_exact {
+                    log::warn(None, EXACT_SIZE);
+                }
+                subject.raise(IBV_EVENT_CQ_ERR);
+            }
             (_, Some(notices)) => notices.push_about(&subject.notified, subject.clone()),
             (_, None) => {}
         })?;

@@ -139,7 +139,7 @@ pub(crate) unsafe extern "C" fn ibv_query_qp(
         admit(Call::QueryQp)?;
         let qp = Qp::get(qp.cast())?;
         let (set, qp_state) = (qp.attributes.lock(), qp.state());
-        let mut found = ibv_qp_attr { qp_state, cur_qp_state: qp_state, ..*set };
+        let mut found = ibv_qp_attr { qp_state, cur_qp_state: qp_state, cap: qp.cap, ..*set };
         if let Some(ReadDepths { ird, ord }) = qp.rnic.cm_depths() {
             [found.max_dest_rd_atomic, found.max_rd_atomic] =
                 [ird, ord].map(|depth| depth.try_into().unwrap_or(u8::MAX));
@@ -151,7 +151,7 @@ pub(crate) unsafe extern "C" fn ibv_query_qp(
             send_cq: public!(qp.qp_base.send_cq).get(),
             recv_cq: public!(qp.qp_base.recv_cq).get(),
             srq: public!(qp.qp_base.srq).get(),
-            cap: set.cap,
+            cap: qp.cap,
             qp_type: IBV_QPT_RC,
             sq_sig_all: qp.signals_all.into(),
         };

@@ -9,7 +9,7 @@ use iwarp_rnic::{
 };
 use iwarp_sys::*;
 
-use super::{Qp, Srq, WrId, memory::Mw, memory::RIGHTS};
+use super::{Context, Qp, Srq, WrId, explain_exact_size, memory::Mw, memory::RIGHTS};
 use crate::call::{Errno, Result, admit, array, input, invalid, output, status, unsupported};
 
 /// Posts each request of a list, and names the one that fails in `bad`.
@@ -46,11 +46,18 @@ unsafe fn sges<'a>(first: *const ibv_sge, count: c_int) -> Result<&'a [Sge]> {
 
 /// Programs such as libfabric post receives until the queue is full, so that merits no warning.
 #[cold]
-fn refused_receive(refused: Refused<WrId>) -> Errno {
-    match refused.error {
-        Error::QueueFull => Errno(libc::ENOMEM),
-        other => other.into(),
+fn refused_receive(refused: Refused<WrId>, depth: u32, context: &Context) -> Errno {
+    let Error::QueueFull = refused.error else { return refused.into() };
+    explain_exact_size(depth, context);
+    Errno(libc::ENOMEM)
+}
+
+#[cold]
+pub(super) fn refused_send(refused: Refused<WrId>, qp: &Qp) -> Errno {
+    if let Error::QueueFull = refused.error {
+        explain_exact_size(qp.cap.max_send_wr, &qp.context);
     }
+    refused.into()
 }
 
 pub(super) unsafe extern "C" fn post_send(
@@ -63,7 +70,7 @@ pub(super) unsafe extern "C" fn post_send(
     status(|| unsafe {
         let qp = Qp::get(qp.cast())?;
         let post = |posting: &mut Posting<'_, WrId>, wr: &_| {
-            translate(wr, qp.signals_all, |wr| Ok(posting.send(wr)?))
+            translate(wr, qp.signals_all, |wr| posting.send(wr).map_err(|it| refused_send(it, &qp)))
         };
         let posting = admit(Call::PostSend).and_then(|()| Ok(qp.rnic.posting()?));
         post_each(first, bad, |wr| wr.next, posting, post)
@@ -80,7 +87,8 @@ pub(super) unsafe extern "C" fn post_recv(
     status(|| unsafe {
         let qp = Qp::get(qp.cast())?;
         let post = |posting: &mut Posting<'_, WrId>, wr: &ibv_recv_wr| {
-            posting.receive(sges(wr.sg_list, wr.num_sge)?, wr.wr_id).map_err(refused_receive)
+            let posted = posting.receive(sges(wr.sg_list, wr.num_sge)?, wr.wr_id);
+            posted.map_err(|refused| refused_receive(refused, qp.cap.max_recv_wr, &qp.context))
         };
         let posting = admit(Call::PostRecv).and_then(|()| Ok(qp.rnic.posting()?));
         post_each(first, bad, |wr| wr.next, posting, post)
@@ -101,7 +109,8 @@ pub(super) unsafe extern "C" fn post_srq_recv(
             |wr| wr.next,
             admit(Call::PostSrqRecv).and_then(|()| Srq::get(srq)),
             |srq, wr| {
-                srq.queue.post(sges(wr.sg_list, wr.num_sge)?, wr.wr_id).map_err(refused_receive)
+                let posted = srq.queue.post(sges(wr.sg_list, wr.num_sge)?, wr.wr_id);
+                posted.map_err(|it| refused_receive(it, srq.queue.depth(), &srq.pd.context))
             },
         )
     })

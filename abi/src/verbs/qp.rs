@@ -8,7 +8,7 @@ use std::{
 
 use iwarp_rnic::{
     Capacity, Device, End, Event, Manager, QpOptions, VerbsQp, fault::Call, limits, lock_order,
-    sync::Mutex,
+    log, sync::Mutex,
 };
 use iwarp_sys::*;
 
@@ -30,6 +30,7 @@ pub(crate) struct QpState {
     pub(crate) rnic: VerbsQp<WrId>,
     pub(crate) reporter: Arc<Reporter>,
     pub(super) signals_all: bool,
+    pub(super) cap: ibv_qp_cap,
     pub(super) batch: Section<Batch>,
     /// As the program has set them, to be read back.
     pub(super) attributes: Mutex<lock_order::QpAttributes, ibv_qp_attr>,
@@ -109,8 +110,9 @@ impl Qp {
             rnic,
             reporter,
             signals_all: asked.sq_sig_all != 0,
+            cap,
             batch: Section::default(),
-            attributes: Mutex::new(ibv_qp_attr { cap, ..Default::default() }),
+            attributes: Mutex::default(),
             context,
             parents: Mutex::new(Some((pd, [sends, receives], srq))),
         };
@@ -164,6 +166,15 @@ fn granted(asked: ibv_qp_cap, has_srq: bool, context: &Context) -> ibv_qp_cap {
 pub(super) fn granted_depth(asked: u32, context: &Context) -> u32 {
     let rounds = asked <= limits::QUEUE_DEPTH && context.settings.semantics.rounds_sizes_up();
     if rounds { asked.next_power_of_two() } else { asked.max(1) }
+}
+
+/// Logs the strict rule, if a queue that is full would otherwise have been given more room.
+#[cold]
+pub(super) fn explain_exact_size(depth: u32, context: &Context) {
+    if !context.settings.semantics.rounds_sizes_up() && !depth.is_power_of_two() {
+        let rule = "holds exactly as many as were asked for; ask for more";
+        log::warn(None, format_args!("strict: a queue of {depth} entries is full, and {rule}"));
+    }
 }
 
 /// Calls `create` with the extended form of `plain`, and copies back what that has filled in.

@@ -116,7 +116,9 @@ impl Batch {
             (wr.sg_list, wr.num_sge) = (list.as_ptr().cast_mut(), list.len() as c_int);
             // SAFETY: the list outlives the call, and each builder fills its opcode's fields.
             unsafe {
-                post::translate(wr, qp.signals_all, |wr| Ok(posting.stage(wr, &mut self.staged)?))
+                post::translate(wr, qp.signals_all, |wr| {
+                    posting.stage(wr, &mut self.staged).map_err(|it| post::refused_send(it, qp))
+                })
             }?;
         }
         posting.commit(&mut self.staged);

@@ -13,7 +13,9 @@ use iwarp_rnic::{Device, MAX_QPS, ReadDepths, fault::Call, limits};
 use iwarp_sys::*;
 
 use super::context::copy_text;
-use crate::call::{INVALID, Result, admit, guard, minus_one, output, output_sized, status};
+use crate::call::{
+    INVALID, Result, admit, guard, minus_one, output, output_sized, require_device, status,
+};
 
 pub(crate) const PORT: u8 = 1;
 /// The default partition, which is all that Ethernet has.
@@ -103,6 +105,7 @@ fn device_attributes() -> ibv_device_attr {
 
 /// Each table has one entry.
 fn check_entry(context: *mut ibv_context, port: impl Into<u32>, index: c_int) -> Result<()> {
+    require_device()?;
     let exists = !context.is_null() && port.into() == PORT.into() && index == 0;
     exists.then_some(()).ok_or(INVALID)
 }

@@ -7,7 +7,7 @@ use iwarp_sys::*;
 
 use super::{Pd, WrId, async_event::EventSource, granted_depth};
 use crate::{
-    call::{admit, in_out, input, invalid, output, pointer, status},
+    call::{admit, in_out, input, invalid, output, pointer, require_device, status},
     object::Object,
 };
 
@@ -17,7 +17,7 @@ pub(crate) struct SrqState {
     pub(crate) queue: SharedReceiveQueue<WrId>,
     pub(super) source: Arc<EventSource>,
     max_sge: u32,
-    _pd: Arc<Pd>,
+    pub(super) pd: Arc<Pd>,
 }
 
 pub(crate) unsafe extern "C" fn ibv_create_srq(
@@ -39,7 +39,7 @@ pub(crate) unsafe extern "C" fn ibv_create_srq(
         (asked.attr.max_wr, asked.attr.max_sge) = (max_wr, max_sge);
         let (context, srq_context) = (parent.context.handle(), asked.srq_context);
         let public = ibv_srq { context, srq_context, pd, ..Default::default() };
-        let srq = Srq::new(public, SrqState { queue, source, max_sge, _pd: parent.clone() });
+        let srq = Srq::new(public, SrqState { queue, source, max_sge, pd: parent.clone() });
         srq.source.name(srq.as_ptr());
         Ok(srq.publish())
     })
@@ -51,6 +51,7 @@ pub(crate) unsafe extern "C" fn ibv_modify_srq(
     mask: u32,
 ) -> c_int {
     status(|| {
+        require_device()?;
         // SAFETY: `srq` is null or live, and `attributes` is null or readable.
         let (srq, asked) = unsafe { (Srq::get(srq)?, input(attributes)?) };
         let depth = if mask & IBV_SRQ_MAX_WR == 0 { srq.queue.depth() } else { asked.max_wr };
@@ -66,6 +67,7 @@ pub(crate) unsafe extern "C" fn ibv_modify_srq(
 pub(crate) unsafe extern "C" fn ibv_query_srq(srq: *mut ibv_srq, out: *mut ibv_srq_attr) -> c_int {
     // SAFETY: `srq` is null or live, and `out` is null or writable.
     status(|| unsafe {
+        require_device()?;
         let srq = Srq::get(srq)?;
         let (max_wr, srq_limit) = (srq.queue.depth(), srq.queue.limit());
         output(out, ibv_srq_attr { max_wr, max_sge: srq.max_sge, srq_limit })

@@ -112,6 +112,11 @@ impl<T> Stream<T> {
             }
             _ => match host.receive_capacity() {
                 None => return Ok(None),
+                Some(_)
+                    if self.inbound.open[queue].is_none() && host.dooms_receive(self.carried()) =>
+                {
+                    return Err(Cause::LOCAL_CATASTROPHE);
+                }
                 Some(_) if opcode.is_immediate() => control(IMMEDIATE_LEN, true),
                 capacity => (capacity, Destination::Receive(header.offset)),
             },

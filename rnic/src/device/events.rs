@@ -32,6 +32,11 @@ impl Device {
         Subscription { _observer: observer, _entry }
     }
 
+    /// Whether a fault has made it fail.
+    pub fn has_failed(&self) -> bool {
+        self.context.injector.has_failed()
+    }
+
     /// Whether a fault keeps its port down.
     pub fn is_port_down(&self) -> bool {
         self.context.injector.is_port_down()

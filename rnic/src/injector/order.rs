@@ -61,6 +61,13 @@ impl Order {
         self.is_due_from(self.added, self.carried.load(Ordering::Relaxed), now)
     }
 
+    /// The payload that the process has yet to carry, if it waits for any.
+    pub(crate) fn bytes_left(&self) -> Option<u64> {
+        let Some(After::Bytes(wanted)) = self.fault.after else { return None };
+        let left = wanted.saturating_sub(self.carried.load(Ordering::Relaxed));
+        (left > 0 && !self.is_per_connection()).then_some(left)
+    }
+
     /// Adds to the process's payload, and returns whether that makes it due.
     pub(crate) fn add_carried(&self, bytes: u64) -> bool {
         let Some(After::Bytes(wanted)) = self.fault.after else { return false };

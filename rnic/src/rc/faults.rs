@@ -63,6 +63,11 @@ pub(super) struct Verdict {
 }
 
 impl Verdict {
+    fn read_at_most(&mut self, bytes: u64) {
+        let bytes = usize::try_from(bytes.max(MIN_READ)).unwrap_or(usize::MAX);
+        self.conditions.max_read = Some(self.conditions.max_read.map_or(bytes, |it| it.min(bytes)));
+    }
+
     pub(super) fn ask_again_by(&mut self, time: Instant) {
         self.deadline = Some(self.deadline.map_or(time, |deadline| deadline.min(time)));
     }
@@ -99,16 +104,15 @@ impl Armed {
             self.order.fire(peer, self.effect());
             self.step = Step::Acting(now);
         }
-        let (fault, conditions) = (&self.order.fault, &mut to.conditions);
+        let fault = &self.order.fault;
         match (self.step, fault.after, fault.lasts) {
             (Step::Waiting, Some(After::Time(time)), _) => to.ask_again_by(self.since.0 + time),
             (Step::Waiting, Some(After::Bytes(bytes)), _) => {
-                let left = (bytes - (carried - self.since.1)).max(MIN_READ);
-                let left = usize::try_from(left).unwrap_or(usize::MAX);
-                conditions.max_read = Some(conditions.max_read.map_or(left, |it| it.min(left)));
+                to.read_at_most(bytes - (carried - self.since.1));
             }
             (Step::Acting(start), _, Some(time)) if now >= start + time => self.step = Step::Done,
             (Step::Acting(start), _, lasts) => {
+                let conditions = &mut to.conditions;
                 conditions.is_stalled |= fault.kind == Kind::Stall;
                 conditions.delay += fault.by.unwrap_or_default();
                 conditions.rate = conditions.rate.into_iter().chain(fault.to).min();
@@ -158,9 +162,12 @@ impl Faults {
                 armed.advance(self.peer, carried, now, &mut verdict);
             } else if !armed.order.is_per_connection() && armed.order.add_carried(fresh) {
                 injector.became_due();
+            } else if let Some(left) = armed.order.bytes_left() {
+                verdict.read_at_most(left);
             }
         }
-        verdict.conditions.is_stalled |= injector.is_port_down();
+        // After a fatal error nothing moves until the worker has told the program.
+        verdict.conditions.is_stalled |= injector.is_port_down() || injector.has_failed();
         // Our kernel goes on answering the peer's, so no probe would find the silence.
         self.stalled_since =
             verdict.conditions.is_stalled.then(|| self.stalled_since.unwrap_or(now));
@@ -180,7 +187,10 @@ impl Faults {
     #[cold]
     pub(super) fn framed(&mut self, starts_message: bool, carried: u64) -> bool {
         let now = clock::now();
-        self.ends_batch |= self.armed.iter().any(|it| it.acts_on_link() && it.is_due(carried, now));
+        self.ends_batch |= self.armed.iter().any(|armed| match armed.order.bytes_left() {
+            Some(left) => carried - self.carried >= left,
+            None => armed.acts_on_link() && armed.is_due(carried, now),
+        });
         // A fault that takes any occasion need not wait for a long message to end.
         let picked = self.pick(|armed| {
             armed.is_occasion(Kind::Corrupt, carried)
@@ -189,7 +199,7 @@ impl Faults {
         picked.inspect(|order| order.fire(self.peer, "a frame is damaged")).is_some()
     }
 
-    /// The status with which a request that is about to start is to fail, if any.
+    /// The status with which a request or receive that is about to start is to fail, if any.
     #[cold]
     pub(super) fn dooms(&mut self, op: Op, carried: u64) -> Option<Status> {
         let order = self.pick(|armed| {
@@ -199,11 +209,6 @@ impl Faults {
         let status = order.fault.status?;
         order.fire(self.peer, format_args!("a {} completes with {}", op.name(), status.name()));
         Some(status)
-    }
-
-    /// The same for a receive that a message is about to fill.
-    pub(super) fn dooms_receive(&mut self) -> Option<Status> {
-        self.dooms(Op::Receive, self.carried)
     }
 
     /// Counts an occasion for some faults, and returns the first to pick it. That ends the

@@ -70,8 +70,6 @@ pub(crate) struct Session {
     pub(super) faults: Option<Box<Faults>>,
     /// Under the strict rules of iWARP.
     pub(super) strict: Option<Box<Strict>>,
-    /// Whether a fault has made a receive fail.
-    has_failed_receive: bool,
     /// The registered memory that the outgoing batch refers to, while it is being filled.
     pub(super) references: References,
 }
@@ -95,30 +93,13 @@ impl<T> Host<T> {
     /// Whether the connection has to end for a reason of this side's.
     #[inline]
     pub(super) fn has_failed(&self) -> bool {
-        self.outbox.has_overflowed || self.session.has_failed_receive
+        self.outbox.has_overflowed
     }
 
     /// Whether a fault has to act before more is framed.
     #[inline]
     pub(super) fn ends_batch(&self) -> bool {
         self.session.faults.as_ref().is_some_and(|faults| faults.ends_batch)
-    }
-
-    /// The capacity of the current receive or the next, unless a fault makes that fail.
-    #[cold]
-    fn receive_capacity_with_faults(&mut self) -> Option<u32> {
-        if self.session.has_failed_receive {
-            return None;
-        }
-        let is_new = self.receiver.current().is_none();
-        let capacity = self.receiver.current_or_next()?.capacity;
-        let faults = self.session.faults.as_mut().filter(|_| is_new);
-        let Some(status) = faults.and_then(|faults| faults.dooms_receive()) else {
-            return Some(capacity);
-        };
-        (self.session.has_failed_receive, self.session.fault) = (true, Some(ORDERED.into()));
-        self.fail_receive(Status::Injected(status));
-        None
     }
 
     /// Notes that the program posts, and may arm its CQs only afterwards.
@@ -236,10 +217,7 @@ impl<T> iwarp_rdmap::Host for Host<T> {
 
     #[inline]
     fn receive_capacity(&mut self) -> Option<u32> {
-        let capacity = match self.session.faults {
-            None => self.receiver.current_or_next().map(|receive| receive.capacity),
-            Some(_) => self.receive_capacity_with_faults(),
-        };
+        let capacity = self.receiver.current_or_next().map(|receive| receive.capacity);
         if let Some(srq) = self.receiver.take_srq_at_limit() {
             self.outbox.srq_at_limit = Some(srq);
         }
@@ -298,6 +276,15 @@ impl<T> iwarp_rdmap::Host for Host<T> {
         let Some(status) = faults.dooms(op, carried) else { return false };
         request.tag.local =
             Local::Doomed(request.tag.local.kind(request.operation), status, ORDERED);
+        true
+    }
+
+    #[inline]
+    fn dooms_receive(&mut self, carried: u64) -> bool {
+        let Some(faults) = &mut self.session.faults else { return false };
+        let Some(status) = faults.dooms(Op::Receive, carried) else { return false };
+        self.session.fault = Some(ORDERED.into());
+        self.fail_receive(Status::Injected(status));
         true
     }
 

@@ -217,6 +217,10 @@ impl Link {
 
     /// Ends any fault, and returns what has yet to be sent, unless that is lost.
     pub(super) fn take_unsent(&mut self) -> Option<Vec<u8>> {
+        // What a stall has kept back is lost, as on a dead link.
+        if self.faulty().is_some_and(Faulty::is_stalled) {
+            self.reset();
+        }
         let unsent = if self.is_broken { None } else { self.tx.unsent() };
         let Some(faulty) = self.faulty() else { return unsent };
         let delayed = faulty.take_output();

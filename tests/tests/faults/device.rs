@@ -26,6 +26,17 @@ fn a_fatal_error_ends_every_queue_pair_and_allows_nothing_new() {
 }
 
 #[test]
+fn a_fatal_error_comes_within_a_frame_of_its_bytes() {
+    let alone = alone();
+    let (client, _server) = connected();
+    let message = || Work::send(client.domain.buffer_from(&[0; 20_000]).unwrap());
+    alone.inject("device-fatal:after=30KB");
+    client.pair.post_all((0..8).map(|_| message())).unwrap();
+    let succeeded = (0..8).filter(|_| client.sent().status == Status::Success).count();
+    assert!((1..=2).contains(&succeeded), "{succeeded}");
+}
+
+#[test]
 fn old_and_new_connections_wait_for_the_port() {
     let alone = alone();
     let ((client, server), started) = (connected(), Instant::now());

@@ -111,6 +111,18 @@ fn a_stall_for_good_is_a_dead_peer() {
     assert_eq!((client.sent().status, errno(&server)), (Status::Flushed, RESET));
 }
 
+#[test]
+fn what_a_stall_holds_at_the_end_is_not_delivered() {
+    let (alone, mut config) = (alone(), Config::default());
+    config.timeouts.linger = Duration::from_millis(50);
+    let (client, server) = connected_with(&config);
+    alone.inject_at(&client, "stall:");
+    expect(&server, 1, 8);
+    client.pair.post(Work::send(b"lost")).unwrap();
+    client.pair.disconnect();
+    assert_eq!([client.sent().status, server.received().status], [Status::Flushed; 2]);
+}
+
 /// How long it takes to send `len` checked bytes.
 fn time_of_transfer(from: &Endpoint, to: &Endpoint, len: usize) -> Duration {
     let (bytes, started) = (pattern(len as u64, len), Instant::now());

@@ -1,7 +1,7 @@
 //! Requests that complete in error.
 
-use iwarp::{Access, Cause, End, Status, Work};
-use iwarp_tests::connected;
+use iwarp::{Access, Cause, Config, End, Status, Work};
+use iwarp_tests::{connected, connected_with};
 
 use crate::support::*;
 
@@ -48,4 +48,18 @@ fn no_message_is_delivered_behind_a_failed_receive() {
     let statuses = [(); 3].map(|()| server.received().status);
     assert_eq!(statuses, [Status::Success, Status::TooLong, Status::Flushed]);
     assert!(matches!(ending(&client), End::TerminateReceived { .. }));
+}
+
+#[test]
+fn a_receive_counts_the_bytes_of_the_same_read_and_is_not_taken_for_missing() {
+    let (alone, mut config) = (alone(), Config::default());
+    config.strict = true;
+    let (client, server) = connected_with(&config);
+    alone.inject("complete:status=loc_len_err,op=receive,after=8B");
+    expect(&server, 3, 8);
+    client.pair.post_all((0..3).map(|_| Work::send(&[0; 4]))).unwrap();
+    let statuses = [(); 3].map(|()| server.received().status);
+    assert_eq!(statuses, [Status::Success, Status::Success, Status::TooLong]);
+    let End::TerminateReceived { cause, .. } = ending(&client) else { panic!("no Terminate") };
+    assert_eq!(cause, Cause::LOCAL_CATASTROPHE);
 }
