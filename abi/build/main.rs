@@ -23,8 +23,12 @@ const VERBS: &str = "libibverbs.so.1";
 /// Libraries with no code that depend on [`VERBS`], and the versions that each defines.
 const FRONTS: [(&str, &str); 3] =
     [("librdmacm.so.1", "RDMACM"), ("libibverbs.so", "IBVERBS"), ("librdmacm.so", "RDMACM")];
+/// Gives the device its files. It is apart from the others, so that users can do without it.
+const SYSFS: &str = "libiwarp-sysfs.so";
+const SYSFS_SOURCE: &str = "preload/sysfs.c";
 
 fn main() {
+    println!("cargo::rustc-env=IWARP_ABI_SYSFS_LIBRARY={SYSFS}");
     println!("cargo::rustc-check-cfg=cfg(shared_library)");
     println!("cargo::rerun-if-env-changed={INNER}");
     let out = PathBuf::from(variable("OUT_DIR"));
@@ -113,7 +117,12 @@ fn link(out: &Path, table: &Table, archive: &Path) -> Vec<&'static str> {
     for (name, versions) in FRONTS {
         run(linker(name, table.version_script(versions, false)).args(["-Wl,--no-as-needed", VERBS]));
     }
-    [VERBS].into_iter().chain(FRONTS.map(|(name, _)| name)).collect()
+    println!("cargo::rerun-if-changed={SYSFS_SOURCE}");
+    run(linker(SYSFS, "{ global: *; };".into())
+        .args(["-fPIC", "-O2", "-fno-builtin", "-U_FILE_OFFSET_BITS"])
+        .arg(Path::new(&variable("CARGO_MANIFEST_DIR")).join(SYSFS_SOURCE))
+        .args([VERBS, "-ldl"]));
+    [VERBS].into_iter().chain(FRONTS.map(|(name, _)| name)).chain([SYSFS]).collect()
 }
 
 fn embed(out: &Path, names: &[&str]) {

@@ -3,9 +3,15 @@
 mod address;
 mod channel;
 mod connection;
+mod datagram;
 mod endpoint;
 mod id;
+mod port;
 mod queues;
 mod sockaddr;
+mod steps;
+mod terms;
 
-pub(crate) use self::{address::*, channel::*, connection::*, endpoint::*, id::*, queues::*};
+pub(crate) use self::{
+    address::*, channel::*, connection::*, endpoint::*, id::*, port::*, queues::*, steps::*,
+};

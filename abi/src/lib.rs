@@ -21,6 +21,7 @@ cfg_if::cfg_if! {
         mod sysfs;
         mod unneeded;
         mod unsupported;
+        mod unused;
         mod verbs;
         mod wait;
     }
@@ -40,6 +41,9 @@ pub struct Library {
 ///
 /// There are none unless the target is x86-64 or AArch64 with glibc.
 pub static LIBRARIES: &[Library] = include!(concat!(env!("OUT_DIR"), "/libraries.rs"));
+
+/// The name of the one that gives the device its files in `/sys` and `/dev`. It may be left out.
+pub const SYSFS_LIBRARY: &str = env!("IWARP_ABI_SYSFS_LIBRARY");
 
 /// Tells these libraries from those of another build.
 pub const BUILD_ID: &str = env!("IWARP_ABI_BUILD_ID");

@@ -3,15 +3,19 @@
 use std::{
     env, io,
     sync::{
-        Once,
+        Once, OnceLock,
         atomic::{AtomicPtr, Ordering},
     },
 };
 
-use iwarp_rnic::{Config, Device, Generation, Semantics, settings};
+use iwarp_rnic::{
+    Config, Device, Generation, GidTable, Semantics,
+    personality::Personality,
+    settings::{self, InvalidSetting},
+};
 use tracing_subscriber::{filter::Targets, prelude::*};
 
-use crate::call::{INVALID, Result};
+use crate::call::{Errno, INVALID, Result, unsupported};
 
 /// Prepares the process, once. Warnings, or what `IWARP_LOG` asks for, go to standard error.
 pub(crate) fn start() {
@@ -32,7 +36,42 @@ pub(crate) fn start() {
     });
 }
 
-/// What the `IWARP_*` variables ask for.
+fn refuse(invalid: InvalidSetting) -> Errno {
+    tracing::error!("{invalid}");
+    INVALID
+}
+
+/// How the device appears. That is settled when it is first looked at.
+pub(crate) fn personality() -> Result<&'static Personality> {
+    static PERSONALITY: OnceLock<Personality> = OnceLock::new();
+    if let Some(settled) = PERSONALITY.get() {
+        return Ok(settled);
+    }
+    start();
+    let read = Personality::from_env().map_err(refuse)?;
+    Ok(PERSONALITY.get_or_init(|| read))
+}
+
+pub(crate) fn mimics_roce() -> bool {
+    personality().is_ok_and(|it| it.mimics_roce)
+}
+
+/// Fails unless the device has `what`, as only RoCE does.
+pub(crate) fn require_roce(what: &str) -> Result<()> {
+    match personality()?.mimics_roce {
+        true => Ok(()),
+        false => Err(unsupported(&format!("{what} unless it runs with --mimic roce"))),
+    }
+}
+
+/// The port's GIDs, likewise.
+pub(crate) fn gids() -> Result<&'static GidTable> {
+    static GIDS: OnceLock<GidTable> = OnceLock::new();
+    let Personality { gid_address, mimics_roce, .. } = personality()?;
+    Ok(GIDS.get_or_init(|| GidTable::read(*gid_address, *mimics_roce)))
+}
+
+/// What the `IWARP_*` variables ask of connections.
 pub(crate) struct Settings {
     pub(crate) config: Config,
     pub(crate) semantics: Semantics,
@@ -40,11 +79,8 @@ pub(crate) struct Settings {
 
 impl Settings {
     pub(crate) fn read() -> Result<Self> {
-        start();
-        let (config, semantics) = settings::for_verbs_from_env().map_err(|invalid| {
-            tracing::error!("{invalid}");
-            INVALID
-        })?;
+        let mimics_roce = personality()?.mimics_roce;
+        let (config, semantics) = settings::for_verbs_from_env(mimics_roce).map_err(refuse)?;
         Ok(Self { config, semantics })
     }
 }

@@ -3,12 +3,14 @@
 //! The safety contract of every function here is that of its man page: each pointer is null or
 //! what the page says, and no object is destroyed while another call uses it.
 
+mod ah;
 mod async_event;
 mod buffer;
 mod completion;
 mod context;
 mod cq;
 mod cq_ex;
+mod gid;
 mod memory;
 mod modify;
 mod post;
@@ -20,6 +22,6 @@ mod section;
 mod srq;
 
 pub(crate) use self::{
-    async_event::*, buffer::*, context::*, cq::*, memory::*, modify::*, qp::*,
+    ah::*, async_event::*, buffer::*, context::*, cq::*, gid::*, memory::*, modify::*, qp::*,
     qp_ex::ibv_qp_to_qp_ex, query::*, srq::*,
 };

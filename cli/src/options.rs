@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use clap::{Arg, ArgMatches, Args, FromArgMatches};
 use iwarp::{Config, Device};
 use iwarp_rnic::{
+    personality::{self, Personality},
     settings::{self, SETTINGS, Setting},
     units,
 };
@@ -25,15 +26,33 @@ impl fmt::Display for Usage {
 
 impl error::Error for Usage {}
 
-/// The settings that the command line names, which override their variables.
-#[derive(Debug, Default)]
-pub struct Wire(Vec<(&'static Setting, String)>);
+/// Options that are listed in a table, and have a variable each.
+pub trait Table: Default + fmt::Debug + 'static {
+    const ROWS: &[Setting<Self>];
+    const HEADING: &str;
+}
 
-impl Wire {
-    pub fn config(&self) -> Result<Config, Usage> {
+impl Table for Config {
+    const ROWS: &[Setting] = SETTINGS;
+    const HEADING: &str = "Connection options";
+}
+
+impl Table for Personality {
+    const ROWS: &[Setting<Self>] = personality::OPTIONS;
+    const HEADING: &str = "Device options";
+}
+
+/// Those that the command line names, which override their variables.
+#[derive(Debug, Default)]
+pub struct Given<T: Table>(Vec<(&'static Setting<T>, String)>);
+
+pub type Wire = Given<Config>;
+
+impl<T: Table> Given<T> {
+    pub fn config(&self) -> Result<T, Usage> {
         let usage = |invalid: settings::InvalidSetting| Usage(invalid.to_string());
-        let mut config = Config::default();
-        for setting in SETTINGS {
+        let mut config = T::default();
+        for setting in T::ROWS {
             match self.0.iter().find(|(named, _)| named.name == setting.name) {
                 Some((_, value)) => setting.apply(&mut config, value),
                 None => setting.apply_variable(&mut config),
@@ -49,9 +68,9 @@ impl Wire {
     }
 }
 
-impl Args for Wire {
+impl<T: Table> Args for Given<T> {
     fn augment_args(command: clap::Command) -> clap::Command {
-        command.args(SETTINGS.iter().map(|setting| {
+        command.args(T::ROWS.iter().map(|setting| {
             let argument = Arg::new(setting.name);
             let argument = match setting.is_flag() {
                 true => argument.num_args(0..=1).require_equals(true).default_missing_value("on"),
@@ -62,7 +81,7 @@ impl Args for Wire {
                 .value_name(setting.placeholder)
                 .overrides_with(setting.name)
                 .help(format!("{} [env: {}]", setting.help, setting.variable()))
-                .help_heading("Connection options")
+                .help_heading(T::HEADING)
         }))
     }
 
@@ -71,12 +90,12 @@ impl Args for Wire {
     }
 }
 
-impl FromArgMatches for Wire {
+impl<T: Table> FromArgMatches for Given<T> {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let given = |setting: &'static Setting| {
+        let given = |setting: &'static Setting<T>| {
             Some((setting, matches.get_one::<String>(setting.name)?.clone()))
         };
-        Ok(Self(SETTINGS.iter().filter_map(given).collect()))
+        Ok(Self(T::ROWS.iter().filter_map(given).collect()))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

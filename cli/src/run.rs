@@ -15,12 +15,12 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueHint};
-use iwarp_abi::LIBRARIES;
-use iwarp_rnic::{settings, units};
+use iwarp_abi::{LIBRARIES, SYSFS_LIBRARY};
+use iwarp_rnic::{personality::Personality, settings, units};
 
 use crate::{
     fault::Faults,
-    options::{Usage, Wire},
+    options::{Given, Usage, Wire},
     output,
 };
 
@@ -33,6 +33,7 @@ Examples:
   iwarp run -- ibv_devinfo                    Show the device as RDMA programs see it
   iwarp run -- rping -s -a 127.0.0.1 -C 3     Serve one client
   iwarp run -- rping -c -a 127.0.0.1 -C 3 -v  Be that client
+  iwarp run --mimic roce -- ucx_info -d       Run a program that refuses iWARP
   iwarp run --print-env                       Print the variables, for a service or container";
 
 #[derive(Debug, Args)]
@@ -53,6 +54,8 @@ pub struct Options {
     #[command(flatten)]
     faults: Faults,
     #[command(flatten)]
+    personality: Given<Personality>,
+    #[command(flatten)]
     wire: Wire,
 }
 
@@ -63,7 +66,7 @@ fn switch(text: &str) -> Result<bool, &'static str> {
 pub fn run(options: &Options) -> Result<()> {
     ensure!(!LIBRARIES.is_empty(), "`iwarp run` needs a build for glibc on x86-64 or AArch64");
     // A wrong value is better reported now than from inside the program.
-    let config = options.wire.config()?;
+    let (config, personality) = (options.wire.config()?, options.personality.config()?);
     if options.control.is_none() {
         settings::control_from_env().map_err(|invalid| Usage(invalid.to_string()))?;
     }
@@ -71,8 +74,9 @@ pub fn run(options: &Options) -> Result<()> {
     settings::prepare_pcap(&config)?;
     let chosen = options.lib_dir.as_ref().filter(|folder| !folder.is_empty());
     let folder = folder::unpack(chosen.map(Path::new))?;
-    let mut variables = loader_variables(&folder);
-    variables.extend(options.wire.variables().map(|(name, value)| (name, value.into())));
+    let mut variables = loader_variables(&folder, personality.has_sysfs);
+    let given = options.personality.variables().chain(options.wire.variables());
+    variables.extend(given.map(|(name, value)| (name, value.into())));
     variables
         .extend(options.control.map(|is_on| (settings::CONTROL.into(), is_on.to_string().into())));
     variables.extend(faults.map(|list| (settings::FAULT.into(), list.into())));
@@ -95,10 +99,11 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 /// The search path serves `dlopen`, and preloading overrides a program's own `DT_RPATH`.
-fn loader_variables(folder: &Path) -> Vec<(String, OsString)> {
+fn loader_variables(folder: &Path, has_sysfs: bool) -> Vec<(String, OsString)> {
     let is_ours = |path: &OsString| LIBRARIES.iter().any(|it| Path::new(path).ends_with(it.name));
     let preload = inherited("LD_PRELOAD", b": ").filter(|path| !is_ours(path));
-    let preload = preload.chain(LIBRARIES.iter().map(|it| folder.join(it.name).into()));
+    let ours = LIBRARIES.iter().filter(|it| has_sysfs || it.name != SYSFS_LIBRARY);
+    let preload = preload.chain(ours.map(|it| folder.join(it.name).into()));
     let first = |name: &str, ours: &OsStr| {
         let others = inherited(name, b":").filter(|item| item != ours);
         list(name, [ours.to_owned()].into_iter().chain(others))

@@ -1,6 +1,7 @@
 //! The state machine of one connection.
 
 mod held;
+mod infiniband;
 mod input;
 
 use std::{
@@ -12,7 +13,10 @@ use iwarp_mpa::{self as mpa, Gate, Kind};
 use iwarp_rdmap::{Outcome, Request, Stag, Stream};
 
 use self::held::Holding;
-pub use self::input::Consumed;
+pub use self::{
+    infiniband::{ACKNOWLEDGE, Rnr},
+    input::Consumed,
+};
 use crate::{
     Agreement, Config, ConnectRequest, End, Host, Linger, Role, Rtr, Wait, Warning,
     initiator::Initiator,
@@ -103,6 +107,8 @@ pub struct Connection<T> {
     /// The bytes that the transport has taken.
     written: u64,
     established: bool,
+    /// Whether an initiator sends nothing behind its Request for now.
+    withholds_rtr: bool,
     disconnecting: bool,
     /// Requests posted since the disconnect, which fail (RFC 5041 §6.2.1). They are kept until the
     /// end, so that they complete behind the earlier ones.
@@ -115,6 +121,8 @@ pub struct Connection<T> {
     gate_warned: bool,
     warning: Option<Warning>,
     holding: Holding,
+    /// Set if it follows InfiniBand.
+    rnr: Option<Rnr>,
     /// How the connection ends once the held messages are delivered.
     input_end: Option<End>,
     end: Option<End>,
@@ -133,6 +141,7 @@ impl<T> Connection<T> {
             hidden: Vec::new(),
             written: 0,
             established: false,
+            withholds_rtr: false,
             disconnecting: false,
             too_late: Vec::new(),
             redial: false,
@@ -142,6 +151,7 @@ impl<T> Connection<T> {
             gate_warned: false,
             warning: None,
             holding: Holding::default(),
+            rnr: None,
             input_end: None,
             end: None,
         }
@@ -189,6 +199,7 @@ impl<T> Connection<T> {
         self.start(config, reply.encode(Kind::Reply)?);
         tracing::debug!("sending the MPA Reply: {}", Words(&reply));
         self.stream.start(agreement.read_depths);
+        self.agree_on_acknowledgements(private_data);
         if agreement.opener(config) == Some(Rtr::Send) {
             self.stream.expect_empty_send();
         }
@@ -207,6 +218,7 @@ impl<T> Connection<T> {
         let agreement = Agreement::with_itself(config);
         self.start(config, Vec::new());
         self.stream.start(agreement.read_depths);
+        self.agree_on_acknowledgements(&ACKNOWLEDGE);
         let sender = Sender::Open(mpa::Framer::initiator(agreement.outbound()));
         self.phase = Phase::Open(Open::new(agreement, sender));
         self.establish(host);
@@ -302,6 +314,7 @@ impl<T> Connection<T> {
     #[inline]
     pub fn has_output(&self) -> bool {
         let has_fpdus = |open: &Open| match open.sender {
+            Sender::Open(_) if self.withholds_rtr => false,
             Sender::Open(_) => {
                 self.stream.has_output() || self.nudge_due || !self.hidden.is_empty()
             }
@@ -323,7 +336,7 @@ impl<T> Connection<T> {
         if !self.startup.is_empty() {
             return out.extend(mem::take(&mut self.startup));
         }
-        let Phase::Open(open) = &mut self.phase else { return };
+        let (Phase::Open(open), false) = (&mut self.phase, self.withholds_rtr) else { return };
         if !self.hidden.is_empty() {
             out.extend(mem::take(&mut self.hidden));
         }
@@ -425,6 +438,7 @@ impl<T> Connection<T> {
     /// Starts an orderly close: what has been posted is finished, this direction is closed, and
     /// messages are received until the peer closes too. A connection that is not up is aborted.
     pub fn disconnect(&mut self, now: Instant) {
+        self.withholds_rtr = false;
         match self.stage() {
             Stage::Idle | Stage::Connecting => self.fail(End::Aborted),
             Stage::Established => {
@@ -441,7 +455,7 @@ impl<T> Connection<T> {
     /// Like [`disconnect`](Self::disconnect), but a connection that is being set up comes up first.
     pub fn disconnect_when_up(&mut self, now: Instant) {
         match self.stage() {
-            Stage::Connecting => self.disconnecting = true,
+            Stage::Connecting => (self.disconnecting, self.withholds_rtr) = (true, false),
             _ => self.disconnect(now),
         }
     }
@@ -514,6 +528,7 @@ impl<T> Connection<T> {
             (Phase::Open(mut open), Some(mut output)) => {
                 output.append(&mut self.startup);
                 output.append(&mut self.hidden);
+                open.sender.acknowledge(&mut self.stream, &mut output);
                 if let End::TerminateSent(terminate) = &end {
                     open.sender.terminate(&mut self.stream, terminate, &mut output);
                 }

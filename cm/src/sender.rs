@@ -66,6 +66,15 @@ impl Sender {
         }
     }
 
+    /// Frames the acknowledgement that is owed, if one is.
+    pub(crate) fn acknowledge<T>(&mut self, stream: &mut Stream<T>, out: &mut Vec<u8>) {
+        if let Self::Open(framer) = self
+            && let Some(segment) = stream.take_acknowledgement()
+        {
+            frame_whole(framer, &segment, out);
+        }
+    }
+
     pub(crate) fn terminate<T>(
         &mut self,
         stream: &mut Stream<T>,

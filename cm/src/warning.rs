@@ -11,6 +11,8 @@ pub enum Warning {
     NoReceiveWhenStrict,
     /// The peer has left, and messages that it had sent found no receive in time.
     HeldMessagesDropped,
+    /// InfiniBand's rules call for acknowledgements, and the peer does not know them.
+    NoAcknowledgements,
 }
 
 impl fmt::Display for Warning {
@@ -29,6 +31,10 @@ impl fmt::Display for Warning {
                 "strict: a message has found no receive, which ends an iWARP connection; post \
                  receives before connecting or accepting, and let the peer send only as many \
                  messages as it knows to be posted"
+            }
+            Self::NoAcknowledgements => {
+                "the peer's iwarp is too old to acknowledge requests, so a Send succeeds once TCP has \
+                 taken it, and rnr_retry has no effect; upgrade that side"
             }
             Self::HeldMessagesDropped => {
                 "the peer has left, and its last messages found no receive in time; post receives \

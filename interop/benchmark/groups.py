@@ -8,6 +8,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -24,7 +25,7 @@ Results = dict[str, list[Round]]
 Cases = Iterator[tuple[str, Callable[[], Round]]]
 Peer = Callable[[Pair, Load], Figures]
 
-GROUPS = ("latency", "bandwidth", "veth", "siw", "rxe", "scale")
+GROUPS = ("latency", "bandwidth", "direct", "veth", "siw", "rxe", "scale")
 GUEST_GROUPS = ("siw", "rxe")
 BEFORE = "before/"
 """Begins the names under which a round holds the figures of an earlier build."""
@@ -65,8 +66,21 @@ def latency() -> Cases:
         )
         load = Load(operation, "latency", 64, 20_000)
         yield operation, partial(compare, (Host(), Host()), load, **peers)
-    load = Load("write", "latency", 64, 20_000, rdma_cm=False)
-    yield "write-direct", partial(compare, (Host(), Host()), load)
+
+
+def direct() -> Cases:
+    """QPs that are connected by ibv_modify_qp, against those of rdma_cm."""
+
+    def run(load: Load) -> Round:
+        figures: Round = {}
+        for name, it in (("rdma_cm", load), ("perftest", replace(load, rdma_cm=False))):
+            figures |= attempt(lambda: {name: programs.perftest(Pair(port=next(_ports)), it)})
+        return figures
+
+    for operation in ("send", "write"):
+        yield f"{operation}-latency", partial(run, Load(operation, "latency", 64, 20_000))
+        yield f"{operation}-bandwidth", partial(run, Load(operation, "bandwidth", MIB, 1000))
+        yield f"{operation}-rate", partial(run, Load(operation, "bandwidth", 64, 600_000))
 
 
 def bandwidth(hosts: tuple[Host, Host]) -> Cases:
@@ -151,6 +165,8 @@ def measure(group: str, rounds: int, binaries: Sequence[str]) -> Results:
             cases = [*latency()]
         elif group == "bandwidth":
             cases = [*bandwidth((Host(), Host())), *rate()]
+        elif group == "direct":
+            cases = [*direct()]
         elif group == "veth":
             cases = [*bandwidth(stack.enter_context(linked_hosts()))]
         elif group in GUEST_GROUPS:

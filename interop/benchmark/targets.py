@@ -14,6 +14,7 @@ PEERS = {
     "libfabric": "libfabric",
     "siw": "siw",
     "rxe": "Soft-RoCE",
+    "rdma_cm": "with rdma_cm",
     "one": "one alone",
 }
 RELATIONS = {"≤": operator.le, "<": operator.lt, "≥": operator.ge}
@@ -83,6 +84,7 @@ def targets() -> Iterator[Target]:
     yield from _latency()
     yield from _bandwidth("bandwidth", "")
     yield Target("64 B Write rate", "bandwidth/rate", BANDWIDTH, "tcp", "≥", 8)
+    yield from _direct()
     yield from _bandwidth("veth", "veth: ")
     yield from _guest("siw", "<", 1)
     yield from _guest("rxe")
@@ -100,9 +102,17 @@ def _latency() -> Iterator[Target]:
         yield Target(title, case, "median_us", "tcp", "≤", 2.5)
         yield Target(f"{title}, p99.9", case, "p999_us", None, "<", 1000, ("perftest",))
         yield Target(f"{title}, longest", case, "max_us", None, programs=("perftest",))
-    # There a Write completes only once the peer has confirmed it, which takes a round trip more.
-    title = "64 B Write latency, without rdma_cm"
-    yield Target(title, "latency/write-direct", "median_us", "tcp", programs=("perftest",))
+
+
+def _direct() -> Iterator[Target]:
+    for operation in ("send", "write"):
+        for what, case, metric, relation, limit in (
+            ("64 B {} latency", "latency", "median_us", "≤", 1.3),
+            ("1 MiB {}", "bandwidth", BANDWIDTH, "≥", 0.9),
+            ("64 B {} rate", "rate", BANDWIDTH, "≥", 0.9),
+        ):
+            title, case = f"direct: {what.format(operation.title())}", f"direct/{operation}-{case}"
+            yield Target(title, case, metric, "rdma_cm", relation, limit, ("perftest",))
 
 
 def _bandwidth(group: str, prefix: str) -> Iterator[Target]:

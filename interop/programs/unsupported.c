@@ -30,7 +30,12 @@ TEST(address_handle)
 TEST(udp_port_space)
 {
     struct rdma_cm_id *id;
-    FAILS(rdma_create_id(NULL, &id, NULL, RDMA_PS_UDP), -1, EOPNOTSUPP);
+    OK(rdma_create_id(NULL, &id, NULL, RDMA_PS_UDP));
+    /* It still tells which device has an address, and leaves the port to others. */
+    OK(rdma_bind_addr(id, address("127.0.0.1", 0)));
+    CHECK(id->verbs);
+    OK(rdma_bind_addr(make_id(), rdma_get_local_addr(id)));
+    FAILS(rdma_listen(id, 1), -1, EOPNOTSUPP);
 }
 
 TEST(attach_multicast)

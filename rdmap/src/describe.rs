@@ -14,7 +14,7 @@ pub fn describe(head: &[u8], more: usize) -> impl fmt::Display {
             Err(error) => return write!(f, "invalid segment: {error}"),
         };
         let payload = &head[header.wire_len()..];
-        let opcode = Opcode::parse(header.ulp_control());
+        let opcode = Opcode::of(&header);
         match opcode {
             Ok(opcode) => write!(f, "{opcode:?}, {} bytes", payload.len() + more)?,
             Err(cause) => write!(f, "{cause}")?,

@@ -56,13 +56,16 @@ pub struct Delivery {
     pub invalidated: Option<Stag>,
     /// The content of an Immediate Data message.
     pub immediate: Option<[u8; 8]>,
+    /// What came with a Send with Immediate.
+    pub send_immediate: Option<u32>,
 }
 
 /// How a request ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Outcome {
-    /// It finished. For a Send or Write that means only that the transport has taken it.
+    /// It finished. Without acknowledgements, that of a Send or Write means only that the transport
+    /// has taken it.
     Done,
     /// The stream ended first.
     Flushed,

@@ -275,21 +275,31 @@ impl<T> Stream<T> {
         if !matches!(arriving.destination, Destination::Control { .. }) {
             self.received.bytes += u64::from(len);
         }
-        let finished = match header {
+        let violation = |cause| arriving.violation(cause);
+        match header {
             Header::Tagged(header) if opcode == Opcode::Write => {
                 let written = self.inbound.writing.take().unwrap_or(0).wrapping_add(len);
                 self.inbound.writing = (!header.last).then_some(written);
                 self.inbound.written = written;
                 self.received.messages += u64::from(header.last && written > 0);
-                Ok(())
             }
-            Header::Tagged(header) => self.read_response(header.last, len, host),
+            Header::Tagged(header) if opcode == Opcode::Acknowledge => {
+                self.acknowledged(&header, host).map_err(violation)?;
+            }
+            Header::Tagged(header) => {
+                self.read_response(header.last, len, host).map_err(violation)?
+            }
             Header::Untagged(header) => {
                 self.inbound.open[header.queue.0 as usize] = (!header.last).then_some(opcode);
-                return if header.last { self.message(&header, &arriving, host) } else { Ok(()) };
+                if header.last {
+                    self.message(&header, &arriving, host)?;
+                }
             }
-        };
-        finished.map_err(|cause| arriving.violation(cause))
+        }
+        if opcode.is_request() {
+            self.acknowledger.accept(header.wire_len() + len as usize);
+        }
+        Ok(())
     }
 
     #[inline]
@@ -308,6 +318,10 @@ impl<T> Stream<T> {
     fn target_revoked(&mut self, arriving: &Arriving) -> Failure {
         match arriving.destination {
             Destination::Region(_) => return arriving.violation(Cause::TAGGED_INVALID_STAG),
+            // The sender's request has not completed, and is to fail.
+            Destination::Receive(_) if self.acknowledges() => {
+                return arriving.violation(Cause::LOCAL_CATASTROPHE);
+            }
             Destination::Read(ticket, _) => self.requester.fail(ticket, Outcome::LocalFailure),
             _ => {}
         }

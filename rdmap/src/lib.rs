@@ -7,6 +7,7 @@
 //! or clock.
 #![forbid(unsafe_code)]
 
+mod acknowledge;
 mod atomic;
 mod cause;
 mod describe;
@@ -24,6 +25,7 @@ mod terminate;
 mod traffic;
 mod wire;
 
+pub use acknowledge::{RNR_RETRY_FOR_EVER, WINDOW};
 pub use atomic::{Atomic, AtomicRequest, AtomicResponse};
 pub use cause::Cause;
 pub use describe::describe;

@@ -1,5 +1,7 @@
 //! From requests and responses to segments.
 
+use std::mem;
+
 use arrayvec::ArrayVec;
 use iwarp_ddp::{Header, Message, Msn};
 
@@ -57,6 +59,12 @@ impl<T> Stream<T> {
     /// Whether [`emit`](Self::emit) has anything to do.
     #[inline]
     pub fn has_output(&self) -> bool {
+        self.has_messages() || self.owes_acknowledgement()
+    }
+
+    /// The same, leaving out an acknowledgement.
+    #[inline]
+    pub fn has_messages(&self) -> bool {
         self.sending.is_some()
             || self.requester.startable().is_some()
             || self.responder.front(self.transmitted).is_some()
@@ -71,6 +79,9 @@ impl<T> Stream<T> {
         host: &mut H,
         frame: impl FnOnce(&mut H, Outgoing<'_, T>) -> Result<u64, Revoked>,
     ) -> Result<bool, Box<Terminate>> {
+        if let Some(head) = self.take_acknowledgement() {
+            return Ok(frame(host, Outgoing { head: &head, payload: None }).is_ok());
+        }
         if self.sending.is_none() && !self.start_message(host)? {
             return Ok(false);
         }
@@ -79,7 +90,7 @@ impl<T> Stream<T> {
 
         let mut done = 0;
         let segment = sending.message.as_mut().and_then(|message| message.next_segment(mulpdu));
-        let (framed, is_last) = if let Some(segment) = segment {
+        let (framed, len, is_last) = if let Some(segment) = segment {
             done = segment.offset;
             self.sent.bytes += u64::from(segment.len);
             let source = match origin {
@@ -91,13 +102,20 @@ impl<T> Stream<T> {
             };
             let payload = source.filter(|_| segment.len > 0).map(|source| (source, segment.len));
             let framed = frame(host, Outgoing { head: &segment.header.encode(), payload });
-            (framed, segment.header.is_last() && sending.tail.is_none())
+            let len = segment.header.wire_len() + segment.len as usize;
+            (framed, len, segment.header.is_last() && sending.tail.is_none())
         } else {
             let head = sending.tail.take().unwrap_or_default();
-            (frame(host, Outgoing { head: &head, payload: None }), true)
+            (frame(host, Outgoing { head: &head, payload: None }), head.len(), true)
         };
 
         let end = framed.map_err(|Revoked| self.source_revoked(origin, done))?;
+        if let Origin::Request(_) = origin {
+            self.requester.framed(len);
+            if !is_last && !self.requester.is_window_open() {
+                self.paused = self.sending.take().map(Box::new);
+            }
+        }
         if is_last {
             self.sending = None;
             match origin {
@@ -110,14 +128,19 @@ impl<T> Stream<T> {
 
     /// The segment of an empty message, unless another message is in progress.
     pub fn empty_message(&mut self, kind: Empty) -> Option<Head> {
-        self.sending.is_none().then(|| match kind {
+        if self.sending.is_some() || self.paused.is_some() {
+            return None;
+        }
+        let head = match kind {
             Empty::Write => {
                 let message = Message::tagged(NOWHERE.stag, 0, Opcode::Write.control(), 0);
                 only_segment(message, &[]).0
             }
             Empty::Read => self.read_request(None, NOWHERE, 0),
             Empty::Send => self.control(Opcode::Send, &[]).0,
-        })
+        };
+        self.requester.framed(head.len());
+        Some(head)
     }
 
     /// The segment that reports `terminate`. Nothing may follow it (RFC 5040 §5.4).
@@ -134,7 +157,10 @@ impl<T> Stream<T> {
             self.start_response(host)?;
         } else if let Some(ticket) = request {
             self.responder_is_next = true;
-            self.start_request(ticket, host)?;
+            match self.paused.take() {
+                Some(paused) => self.sending = Some(*paused),
+                None => self.start_request(ticket, host)?,
+            }
         } else {
             return Ok(false);
         }
@@ -188,6 +214,16 @@ impl<T> Stream<T> {
                 let stag = invalidate.map_or(0, |stag| stag.0);
                 (Some(self.sender.untagged(SEND_QUEUE, control, stag, len).in_whole_words(0)), None)
             }
+            Operation::SendImmediate { data, solicited } => {
+                let control = Opcode::send_immediate(solicited).control();
+                let message = self.sender.untagged(SEND_QUEUE, control, data, len);
+                // An empty Read keeps the first from succeeding on a peer that is not ours.
+                let probes = !mem::replace(&mut self.has_tried_extension, true)
+                    && !self.acknowledges()
+                    && self.requester.has_read_slot();
+                let probe = probes.then(|| self.read_request(Some(ticket), NOWHERE, 0));
+                (Some(message.in_whole_words(0)), probe)
+            }
             Operation::Write(to) => (Some(write(to)), None),
             Operation::ConfirmedWrite(to) => {
                 (Some(write(to)), Some(self.read_request(Some(ticket), NOWHERE, 0)))
@@ -213,7 +249,7 @@ impl<T> Stream<T> {
             }
         };
         self.sent.messages += match operation {
-            Operation::Send { .. } | Operation::Atomic(..) => 1,
+            Operation::Send { .. } | Operation::SendImmediate { .. } | Operation::Atomic(..) => 1,
             Operation::Immediate { .. } => 1 + u64::from(len > 0),
             _ => u64::from(len > 0),
         };

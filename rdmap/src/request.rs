@@ -22,10 +22,17 @@ pub enum Operation {
         /// A key of the peer's to revoke on delivery.
         invalidate: Option<Stag>,
     },
+    /// Our own extension: a Send with 32 more bits for the peer's completion.
+    SendImmediate {
+        /// The bits.
+        data: u32,
+        /// Asks for an event at the peer.
+        solicited: bool,
+    },
     /// Writes to the peer's memory (RFC 5040 §5.1).
     Write(Remote),
     /// A Write and an empty Read, so that it completes only once the peer has placed it
-    /// (RFC 5040 §5.5).
+    /// (RFC 5040 §5.5). With acknowledgements it needs no Read.
     ConfirmedWrite(Remote),
     /// Reads from the peer's memory (RFC 5040 §5.2).
     Read(Remote),

@@ -1,10 +1,12 @@
 //! The send queue: when a request may start, and when it is complete (RFC 5040 §5.5).
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, mem};
 
 use iwarp_ddp::{Header, Msn};
 
-use crate::{Cause, Host, Operation, Outcome, Request, Terminate, opcode::REQUEST_QUEUE};
+use crate::{
+    Cause, Host, Opcode, Operation, Outcome, Request, Terminate, WINDOW, opcode::REQUEST_QUEUE,
+};
 
 /// A request's number in the order of posting.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -22,6 +24,8 @@ struct Entry<T> {
     request: Request<T>,
     /// The stream position after its last byte, once it is issued.
     end: u64,
+    /// The same, counting the segments of requests only.
+    framed: u64,
     unanswered: bool,
     failure: Option<Outcome>,
 }
@@ -47,6 +51,9 @@ pub(crate) struct Requester<T> {
     issued: usize,
     outstanding: VecDeque<Outstanding>,
     pub(crate) ord: usize,
+    /// The bytes of all requests' segments, and how many of them the peer has accepted, if it says.
+    framed: u64,
+    accepted: Option<u64>,
 }
 
 impl<T> Requester<T> {
@@ -57,6 +64,8 @@ impl<T> Requester<T> {
             issued: 0,
             outstanding: VecDeque::new(),
             ord: 0,
+            framed: 0,
+            accepted: None,
         }
     }
 
@@ -64,9 +73,52 @@ impl<T> Requester<T> {
         self.entries.len()
     }
 
-    pub(crate) fn push(&mut self, request: Request<T>) {
-        let unanswered = request.operation.has_response();
-        self.entries.push_back(Entry { request, end: 0, unanswered, failure: None });
+    pub(crate) fn push(&mut self, mut request: Request<T>) {
+        if let (Operation::ConfirmedWrite(to), Some(_)) = (request.operation, self.accepted) {
+            request.operation = Operation::Write(to);
+        }
+        self.entries.push_back(Entry {
+            request,
+            end: 0,
+            framed: 0,
+            unanswered: false,
+            failure: None,
+        });
+    }
+
+    pub(crate) fn await_acknowledgements(&mut self) {
+        self.accepted = Some(0);
+        mem::take(&mut self.entries).into_iter().for_each(|entry| self.push(entry.request));
+    }
+
+    #[inline]
+    pub(crate) fn framed(&mut self, segment_len: usize) {
+        self.framed += segment_len as u64;
+    }
+
+    /// Takes the peer's acknowledgement, unless that goes back or beyond what has been sent.
+    pub(crate) fn accepted(&mut self, position: u64) -> Result<(), Cause> {
+        let known = self.accepted.as_mut().filter(|it| (**it..=self.framed).contains(&position));
+        known.map(|known| *known = position).ok_or(Cause::STREAM_CATASTROPHE)
+    }
+
+    #[inline]
+    pub(crate) fn is_window_open(&self) -> bool {
+        self.accepted.is_none_or(|accepted| self.framed - accepted < WINDOW)
+    }
+
+    /// Whether one more Read could be issued.
+    pub(crate) fn has_read_slot(&self) -> bool {
+        self.outstanding.len() < self.ord
+    }
+
+    pub(crate) fn is_untouched(&self) -> bool {
+        let mut issued = self.entries.range(..self.issued);
+        self.retired == 0 && issued.all(|entry| entry.request.operation != Operation::Local)
+    }
+
+    pub(crate) fn into_requests(self) -> impl Iterator<Item = Request<T>> {
+        self.entries.into_iter().map(|entry| entry.request)
     }
 
     pub(crate) fn request(&self, ticket: Ticket) -> &Request<T> {
@@ -92,16 +144,24 @@ impl<T> Requester<T> {
             // RFC 5040 §6.1: surplus Reads wait. With an ORD of zero they start, and fail.
             operation => operation.has_response() && self.outstanding.len() >= self.ord.max(1),
         };
-        (!waits).then_some(Ticket(self.retired + self.issued as u64))
+        (!waits && self.is_window_open()).then_some(Ticket(self.retired + self.issued as u64))
     }
 
     /// Notes that the request being sent ends at stream position `end`.
     pub(crate) fn issued(&mut self, end: u64) {
-        self.entries[self.issued].end = end;
+        let entry = &mut self.entries[self.issued];
+        entry.end = end;
+        // A response is acknowledgement enough.
+        if !entry.unanswered && entry.request.operation != Operation::Local {
+            entry.framed = self.framed;
+        }
         self.issued += 1;
     }
 
     pub(crate) fn expect(&mut self, response: Outstanding) {
+        if let Some(index) = response.ticket.map(|ticket| self.index(ticket)) {
+            self.entries[index].unanswered = true;
+        }
         self.outstanding.push_back(response);
     }
 
@@ -111,7 +171,10 @@ impl<T> Requester<T> {
     }
 
     pub(crate) fn unanswered(&self) -> usize {
-        self.outstanding.iter().filter(|request| request.ticket.is_some()).count()
+        match self.accepted {
+            Some(_) => self.issued,
+            None => self.outstanding.iter().filter(|request| request.ticket.is_some()).count(),
+        }
     }
 
     pub(crate) fn is_mid_response(&self) -> bool {
@@ -130,9 +193,11 @@ impl<T> Requester<T> {
     /// Completes requests in the order of posting (RFC 5040 §5.5, rule 15).
     #[inline]
     pub(crate) fn retire(&mut self, transmitted: u64, host: &mut impl Host<Tag = T>) {
+        let accepted = self.accepted.unwrap_or(u64::MAX);
         while self.issued > 0
-            && let Some(entry) =
-                self.entries.pop_front_if(|entry| !entry.unanswered && entry.end <= transmitted)
+            && let Some(entry) = self.entries.pop_front_if(|entry| {
+                !entry.unanswered && entry.end <= transmitted && entry.framed <= accepted
+            })
         {
             self.issued -= 1;
             self.retired += 1;
@@ -145,19 +210,40 @@ impl<T> Requester<T> {
         self.entries[index].failure = Some(outcome);
     }
 
-    /// Finds the Read or atomic that the peer's Terminate refuses, if it refuses one.
+    pub(crate) fn has_failure(&self) -> bool {
+        self.entries.iter().any(|entry| entry.failure.is_some())
+    }
+
+    /// Finds the request that the peer's Terminate refuses, if that has not completed.
     pub(crate) fn blame(&mut self, terminate: &Terminate) {
-        let refused = match terminate.offending_header() {
+        let offender = terminate.offending_header();
+        let opcode = offender.and_then(|header| Opcode::of(&header).ok());
+        let is_queued = matches!(opcode, Some(Opcode::ReadRequest | Opcode::AtomicRequest));
+        if let Some(accepted) = self.accepted.filter(|_| !is_queued) {
+            // The peer has acknowledged all before the offender, which may be only partly sent.
+            let refused = (0..self.issued).find(|index| self.entries[*index].framed > accepted);
+            if let Some(entry) = self.entries.get_mut(refused.unwrap_or(self.issued))
+                && opcode.is_some_and(Opcode::is_request)
+            {
+                entry.failure = Some(Outcome::Refused(terminate.cause));
+            }
+            return;
+        }
+        let operation = |it: &Outstanding| it.ticket.map(|ticket| self.request(ticket).operation);
+        let is_extension = |it: &&_| matches!(operation(it), Some(Operation::SendImmediate { .. }));
+        let refused = match offender {
+            _ if opcode.is_some_and(Opcode::is_send_immediate) => {
+                self.outstanding.iter().find(is_extension)
+            }
             Some(Header::Untagged(header)) if header.queue == REQUEST_QUEUE => {
                 self.outstanding.iter().find(|request| request.msn == header.msn)
             }
             Some(Header::Tagged(header)) => self.outstanding.front().filter(|oldest| {
-                let operation = oldest.ticket.map(|ticket| self.request(ticket).operation);
-                matches!(operation, Some(Operation::ConfirmedWrite(to)) if to.stag == header.stag)
+                matches!(operation(oldest), Some(Operation::ConfirmedWrite(to)) if to.stag == header.stag)
             }),
             None if terminate.read.is_some() => self.outstanding.iter().find(|it| it.is_read),
             None if terminate.cause == Cause::UNEXPECTED_OPCODE => {
-                self.outstanding.iter().find(|request| !request.is_read)
+                self.outstanding.iter().find(|request| !request.is_read || is_extension(request))
             }
             _ => None,
         };

@@ -3,8 +3,8 @@
 use iwarp_ddp as ddp;
 
 use crate::{
-    Host, Request, Stag, Traffic, inbound::Inbound, opcode::QUEUES, outbound::Sending,
-    requester::Requester, responder::Responder,
+    Host, Request, Stag, Traffic, acknowledge::Acknowledger, inbound::Inbound, opcode::QUEUES,
+    outbound::Sending, requester::Requester, responder::Responder,
 };
 
 /// How many Reads and atomics may be outstanding in each direction (RFC 5040 §6.1).
@@ -25,6 +25,11 @@ pub struct Stream<T> {
     pub(crate) sender: ddp::Sender<QUEUES>,
     /// The message in progress. Messages are never interleaved, which siw could not receive.
     pub(crate) sending: Option<Sending>,
+    /// A request's message that waits for acknowledgements. Only then do responses overtake one.
+    pub(crate) paused: Option<Box<Sending>>,
+    pub(crate) acknowledger: Acknowledger,
+    /// Whether a Send with Immediate has been sent.
+    pub(crate) has_tried_extension: bool,
     /// Requests and responses take turns, so that neither starves the other.
     pub(crate) responder_is_next: bool,
     /// How much of the stream the transport has taken.
@@ -47,6 +52,9 @@ impl<T> Stream<T> {
             inbound: Inbound::default(),
             sender: ddp::Sender::new(),
             sending: None,
+            paused: None,
+            acknowledger: Acknowledger::new(),
+            has_tried_extension: false,
             responder_is_next: true,
             transmitted: 0,
             sink,
@@ -75,7 +83,12 @@ impl<T> Stream<T> {
 
     /// Whether every request is complete and every request of the peer's answered.
     pub fn is_idle(&self) -> bool {
-        self.pending() == 0 && self.responder.is_empty()
+        self.pending() == 0 && self.responder.is_empty() && !self.owes_acknowledgement()
+    }
+
+    /// Whether one of the requests has ended the stream.
+    pub fn has_failed_request(&self) -> bool {
+        self.requester.has_failure()
     }
 
     /// Notes that the transport has taken the stream up to `position`, and completes what that
@@ -88,7 +101,7 @@ impl<T> Stream<T> {
 
     /// Ends the sending direction: hands back every request, and answers none of the peer's.
     pub fn flush(&mut self, host: &mut impl Host<Tag = T>) {
-        self.sending = None;
+        (self.sending, self.paused) = (None, None);
         self.responder.forget_requests();
         self.requester.flush(host);
     }

@@ -41,7 +41,7 @@ impl<T> Stream<T> {
         self.inbound.held.iter().filter(starts_send).count()
     }
 
-    /// How many requests have been sent, and await the peer's response.
+    /// How many requests have been sent, and await the peer's response or acknowledgement.
     pub fn unanswered(&self) -> usize {
         self.requester.unanswered()
     }

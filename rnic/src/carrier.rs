@@ -10,6 +10,7 @@ pub(crate) mod fault;
 pub(crate) mod memory;
 pub(crate) mod stream;
 pub(crate) mod tcp;
+pub(crate) mod udp;
 
 use std::{
     io,

@@ -6,4 +6,5 @@ mod hello;
 pub(crate) mod listener;
 pub(crate) mod qpn;
 pub(crate) mod request;
+pub(crate) mod retries;
 pub(crate) mod verbs_qp;

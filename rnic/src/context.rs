@@ -8,6 +8,7 @@ use std::{
 };
 
 use crate::{
+    counters::Counters,
     injector::table::Injector,
     lock_order,
     os::process::Generation,
@@ -23,6 +24,7 @@ pub(crate) struct Context {
     pub(crate) workers: Arc<Workers>,
     pub(crate) registry: Arc<Registry>,
     pub(crate) injector: Arc<Injector>,
+    pub(crate) counters: Arc<Counters>,
     strict: Mutex<lock_order::Leaf, AcrossConnections>,
 }
 
@@ -39,7 +41,8 @@ impl Context {
     pub(crate) fn new(workers: Workers) -> Arc<Self> {
         let (workers, registry) = (Arc::new(workers), Arc::<Registry>::default());
         let injector = Injector::new(workers.clone(), registry.clone());
-        Arc::new(Self { workers, registry, injector, strict: Mutex::default() })
+        let counters = Counters::new(workers.clone(), registry.clone());
+        Arc::new(Self { workers, registry, injector, counters, strict: Mutex::default() })
     }
 
     /// Keeps every other thread away from what it has itself.

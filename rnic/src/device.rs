@@ -4,7 +4,7 @@ pub(crate) mod events;
 mod lifecycle;
 mod opening;
 
-use std::{fmt, io, sync::Arc};
+use std::{fmt, io, sync::Arc, time::Duration};
 
 use iwarp_cm::{Config, End};
 
@@ -23,9 +23,12 @@ use crate::{
     context::Context,
     control::Server,
     error::Error,
+    gid::GidTable,
     lock_order, log,
     memory::{keys::KeyTable, pd::Pd},
     os::process::Generation,
+    personality,
+    progress::timeout::Timeout,
     qp::{QpOptions, QueuePair},
     queue::{
         cq::{CompletionQueue, Notice},
@@ -35,6 +38,7 @@ use crate::{
     rc::{event::Event, semantics::Semantics},
     stats::Stats,
     sync::Mutex,
+    ud::qp::UdQp,
 };
 
 /// The software RNIC. A process has [one](Self::get).
@@ -53,7 +57,7 @@ struct Opened {
 
 impl Device {
     /// The name under which it appears among a host's devices.
-    pub const NAME: &str = "iwarp0";
+    pub const NAME: &str = personality::DEFAULT_NAME;
 
     /// Its figures. This walks all its objects, and takes the lock of each in turn.
     pub fn stats(&self) -> Stats {
@@ -116,6 +120,25 @@ impl Device {
         options.semantics.apply_rnr_retry(&mut config, None);
         let qp = self.create_qp(options, qpn.number, observer)?;
         Ok(VerbsQp::new(qp, qpn, self.context.clone(), config))
+    }
+
+    /// A UD QP that is reached at any of `gids`. `observer` is called when it enters the error state.
+    pub fn create_ud_qp<T: Copy + Send>(
+        &self,
+        options: QpOptions<T>,
+        gids: &GidTable,
+        observer: impl Fn() + Send + Sync + 'static,
+    ) -> Result<UdQp<T>, Error> {
+        UdQp::new(&self.context, options, gids, Box::new(observer))
+    }
+
+    /// Has the worker make `call` after `wait`, unless the result is dropped first.
+    pub fn after(
+        &self,
+        wait: Duration,
+        call: impl FnOnce() + Send + 'static,
+    ) -> io::Result<Timeout> {
+        Ok(Timeout::new(self.context.workers.get()?, wait, call))
     }
 
     /// Listens on `port`, and hands each valid connection request to `observer`.

@@ -21,6 +21,8 @@ pub mod sync;
 
 mod error;
 
+mod gid;
+
 pub mod units;
 
 pub mod stats;
@@ -41,6 +43,8 @@ mod carrier;
 
 mod progress;
 
+mod counters;
+
 mod injector;
 
 mod context;
@@ -53,7 +57,11 @@ mod qp;
 
 mod cm;
 
+mod ud;
+
 pub mod settings;
+
+pub mod personality;
 
 pub mod control;
 
@@ -78,10 +86,13 @@ pub use crate::{
         listener::Listener,
         qpn::{MAX_QPS, Manager},
         request::Incoming,
+        retries::Retries,
         verbs_qp::{Modify, QpState, VerbsQp},
     },
+    counters::Counts,
     device::{Device, events::Subscription},
     error::{Error, Refused},
+    gid::{Gid, GidEntry, GidTable, GidType, Route},
     memory::{
         list::Sge,
         pd::Pd,
@@ -95,6 +106,7 @@ pub use crate::{
         process::Generation,
         unix::peer_credentials,
     },
+    progress::timeout::Timeout,
     qp::{Capacity, QpOptions, QueuePair},
     queue::{
         cq::{CompletionQueue, CqProducer, Notice, Notices, Wake},
@@ -109,4 +121,8 @@ pub use crate::{
         semantics::Semantics,
     },
     registry::DeviceEvent,
+    ud::{
+        ah::{AddressHandle, Destination, GlobalRoute},
+        qp::{Datagrams, UdQp},
+    },
 };

@@ -2,6 +2,8 @@
 
 /// Bytes in one message.
 pub const MESSAGE: u32 = 1 << 31;
+/// Bytes in one datagram.
+pub const MTU: u32 = 4096;
 /// Requests in a send queue, receive queue or shared receive queue.
 pub const QUEUE_DEPTH: u32 = 1 << 16;
 /// Completions in a completion queue.

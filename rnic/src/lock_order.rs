@@ -65,6 +65,8 @@ ranks! {
     Window,
     /// The faults that have been ordered.
     Faults,
+    /// The counts that have not been reported.
+    Counters,
     /// The choice of this process's worker.
     Workers,
     /// A worker's table of watches.

@@ -184,6 +184,9 @@ fn remedy(end: &End) -> &'static str {
         End::Interrupted(Wait::Reply) | End::Mpa(_) => NOT_IWARP,
         End::Transport(error) => remedy_for_limit(error).unwrap_or(match error.kind() {
             io::ErrorKind::ConnectionRefused => "check that a server listens there",
+            io::ErrorKind::NotConnected => {
+                "check what each side gives ibv_modify_qp, and that the peer gets to RTR"
+            }
             io::ErrorKind::TimedOut => {
                 "check the host and the network, or raise --dead-peer-timeout"
             }
@@ -197,15 +200,15 @@ fn remedy(end: &End) -> &'static str {
         }),
         End::TerminateSent(it) | End::TerminateReceived(it) => match it.cause {
             Cause::NO_BUFFER => {
-                "post receives sooner, or raise --receive-timeout at the receiver; for Reads, match \
-                 the read depths"
+                "post receives sooner, or raise rnr_retry or the receiver's --receive-timeout; for Reads, \
+                 match the read depths"
             }
             Cause::MESSAGE_TOO_LONG => "post longer receives",
             Cause::CRC | Cause::MARKER => {
                 "the network has damaged a frame, or its sender changed it after the checksum"
             }
             Cause::UNEXPECTED_OPCODE if matches!(end, End::TerminateReceived(_)) => {
-                "the peer may lack immediates and atomics"
+                "the peer may lack immediates and atomics; a Send with Immediate needs a current iwarp at both ends"
             }
             Cause::LOCAL_CATASTROPHE => "check that side's lkeys, read depths and size of CQ",
             cause if cause.is_protection_error() => {

@@ -4,9 +4,10 @@ use std::{
     fmt,
     net::{Ipv4Addr, SocketAddr},
     sync::{Arc, Weak},
+    time::Duration,
 };
 
-use iwarp_cm::{Config, ConnectRequest, End, ReadDepths, Role, Stage};
+use iwarp_cm::{Config, ConnectRequest, End, ReadDepths, Rnr, Role, Stage};
 
 use crate::{
     carrier::{
@@ -32,7 +33,7 @@ use crate::{
         host::{Host, Report, Session},
         link::Drivers,
         lock::{QpGuard, QpLock},
-        outbox::{Observer, Outbox},
+        outbox::{Observer, Outbox, StartedOver},
         posting::Posting,
         semantics::Semantics,
     },
@@ -72,6 +73,18 @@ pub struct QpOptions<T> {
     pub semantics: Semantics,
 }
 
+impl<T> QpOptions<T> {
+    pub(crate) fn queues(&self) -> Result<(SendQueue, ReceiveQueue<T>), Error> {
+        let (capacity, defers) = (self.capacity, self.semantics.defers_key_errors);
+        let sq = SendQueue::new(capacity.sends, capacity.send_sges, capacity.inline, defers)?;
+        let rq = match self.srq {
+            Some(_) => ReceiveQueue::new(0, 0, defers)?,
+            None => ReceiveQueue::new(capacity.receives, capacity.receive_sges, defers)?,
+        };
+        Ok((sq, rq))
+    }
+}
+
 /// What a QP's state in verbs depends on.
 pub(crate) struct Progress {
     /// The read depths of a connection that rdma_cm has started, also after its end.
@@ -96,13 +109,8 @@ impl<T: Send + 'static> QueuePair<T> {
         qpn: u32,
         observer: Observer,
     ) -> Result<Self, Error> {
-        let QpOptions { pd, send_cq, recv_cq, srq, capacity, semantics } = options;
-        let defers = semantics.defers_key_errors;
-        let sq = SendQueue::new(capacity.sends, capacity.send_sges, capacity.inline, defers)?;
-        let rq = match srq {
-            Some(_) => ReceiveQueue::new(0, 0, defers)?,
-            None => ReceiveQueue::new(capacity.receives, capacity.receive_sges, defers)?,
-        };
+        let (sq, rq) = options.queues()?;
+        let QpOptions { pd, send_cq, recv_cq, srq, semantics, .. } = options;
         pd.add_qp();
         let connection = Arc::new_cyclic(|itself: &Weak<QpLock<T>>| {
             let outbox = Outbox::new(send_cq, recv_cq, srq.is_some(), observer);
@@ -207,15 +215,26 @@ impl<T: Send + 'static> QueuePair<T> {
         }
     }
 
-    /// Until the next reset, follows InfiniBand's rules.
-    pub(crate) fn use_infiniband_semantics(&self) {
-        let semantics = &mut self.connection.lock().host.semantics;
-        *semantics = semantics.with_infiniband(true);
+    /// Until the next reset, follows InfiniBand's rules. `started_over` is called, with no QP's lock
+    /// held, each time that it becomes idle because the peer has hung up before anything passed.
+    pub(crate) fn use_infiniband_semantics(&self, started_over: StartedOver) {
+        let host = &mut self.connection.lock().host;
+        host.semantics = host.semantics.with_infiniband(true);
+        host.session.started_over = Some(started_over);
     }
 
-    /// Until the next reset, lets the peer use only these rights of any region.
-    pub(crate) fn set_remote_rights(&self, rights: Access) {
-        self.connection.lock().host.scope.remote_rights = rights;
+    /// Until the next reset, lets the peer use only these `rights` of any region, and gives up on a
+    /// host that leaves requests unanswered for `limit`.
+    pub(crate) fn set_attributes(&self, rights: Access, rnr: Rnr, limit: Option<Duration>) {
+        let connection = &mut *self.connection.lock();
+        (connection.host.scope.remote_rights, connection.host.session.retry_limit) =
+            (rights, limit);
+        connection.protocol.follow_infiniband(rnr);
+        connection.send_and_update();
+    }
+
+    pub(crate) fn semantics(&self) -> Semantics {
+        self.connection.lock().host.semantics
     }
 
     /// Whether the SQ holds an unfinished request.
@@ -246,6 +265,19 @@ impl<T: Send + 'static> QueuePair<T> {
     /// The two ends of the connection, once it has been started.
     pub fn addresses(&self) -> Option<Addresses> {
         self.connection.lock().host.session.addresses
+    }
+
+    /// Has a connection that is about to be dialed send nothing, not even its RTR, until it is
+    /// [confirmed](Self::confirm). It is established here all the same.
+    pub fn await_confirmation(&self) {
+        self.connection.lock().protocol.withhold_rtr(true);
+    }
+
+    /// Lets the peer see the connection come up.
+    pub fn confirm(&self) {
+        let mut connection = self.connection.lock();
+        connection.protocol.withhold_rtr(false);
+        connection.send_and_update();
     }
 
     /// Starts an orderly close, which first finishes what has been posted.

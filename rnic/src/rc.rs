@@ -15,6 +15,7 @@ pub(crate) mod link;
 pub(crate) mod lock;
 pub(crate) mod outbox;
 pub(crate) mod posting;
+mod ride;
 mod rx;
 pub(crate) mod semantics;
 pub(crate) mod strict;

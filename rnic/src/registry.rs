@@ -18,6 +18,9 @@ pub(crate) trait Object: Send + Sync {
     /// Adds its figures.
     fn report(&self, _stats: &mut Stats) {}
 
+    /// Adds what it has carried to the port's counters.
+    fn count(&self) {}
+
     /// Tells the program.
     fn announce(&self, _event: DeviceEvent) {}
 

@@ -12,17 +12,17 @@ use crate::{
     units::{parse_size, parse_switch, parse_time},
 };
 
-/// One field of a [`Config`].
+/// One field of a [`Config`], or of other options.
 #[derive(Debug)]
 #[non_exhaustive]
-pub struct Setting {
+pub struct Setting<C = Config> {
     /// Its name on a command line, without the dashes.
     pub name: &'static str,
     /// What stands for its value there.
     pub placeholder: &'static str,
     /// What it does, and its default.
     pub help: &'static str,
-    parse: fn(&mut Config, &str) -> Option<()>,
+    pub(crate) parse: fn(&mut C, &str) -> Option<()>,
 }
 
 /// A value that a setting does not take.
@@ -34,13 +34,16 @@ pub struct InvalidSetting {
     choices: &'static str,
 }
 
-const SWITCH: &str = "on|off";
+pub(crate) const SWITCH: &str = "on|off";
 /// A switch whose name alone turns it on.
 const FLAG: &str = "ON|OFF";
 const TIME: &str = "TIME";
 const BYTES: &str = "BYTES";
 const COUNT: &str = "N";
 const FILE: &str = "FILE";
+pub(crate) const NAME: &str = "NAME";
+pub(crate) const ADDRESS: &str = "ADDR";
+pub(crate) const PORTS: &str = "PORTS";
 
 macro_rules! setting {
     ($name:literal, $placeholder:expr, $help:literal, $($field:ident).+ = $parse:expr) => {
@@ -52,6 +55,8 @@ macro_rules! setting {
         }
     };
 }
+
+pub(crate) use setting;
 
 /// Every setting.
 pub static SETTINGS: &[Setting] = &[
@@ -132,7 +137,7 @@ pub static SETTINGS: &[Setting] = &[
     ),
 ];
 
-impl Setting {
+impl<C> Setting<C> {
     /// Its name in the environment.
     pub fn variable(&self) -> String {
         format!("IWARP_{}", self.name.replace('-', "_").to_uppercase())
@@ -144,7 +149,7 @@ impl Setting {
     }
 
     /// Sets its field of `config` from text. An error names it as a command line does.
-    pub fn apply(&self, config: &mut Config, value: &str) -> Result<(), InvalidSetting> {
+    pub fn apply(&self, config: &mut C, value: &str) -> Result<(), InvalidSetting> {
         (self.parse)(config, value.trim()).ok_or_else(|| InvalidSetting {
             name: format!("--{}", self.name),
             value: value.into(),
@@ -153,6 +158,9 @@ impl Setting {
                 BYTES => "a size such as 64K or 1MiB",
                 COUNT => "a number from 1 up",
                 FILE => "the name of a file",
+                NAME => "up to 63 letters, digits, '_' and '-'",
+                ADDRESS => "an IP address",
+                PORTS => "a number from 0 to 65534",
                 FLAG => SWITCH,
                 listed => listed,
             },
@@ -160,7 +168,7 @@ impl Setting {
     }
 
     /// Sets its field of `config` from its variable, if that is set and not empty.
-    pub fn apply_variable(&self, config: &mut Config) -> Result<(), InvalidSetting> {
+    pub fn apply_variable(&self, config: &mut C) -> Result<(), InvalidSetting> {
         let name = self.variable();
         let Some(text) = variable(&name)? else { return Ok(()) };
         self.apply(config, &text).map_err(|it| InvalidSetting { name, ..it })
@@ -214,7 +222,7 @@ pub fn from_env() -> Result<Config, InvalidSetting> {
 
 /// The same for a program that was written for an adapter. Where the variables are silent, the
 /// device is as patient as one: a stopped or slow peer loses nothing.
-pub fn for_verbs_from_env() -> Result<(Config, Semantics), InvalidSetting> {
+pub fn for_verbs_from_env(mimics_roce: bool) -> Result<(Config, Semantics), InvalidSetting> {
     let is_unset = |name| env::var_os(name).is_none_or(|value| value.is_empty());
     let mut defaults = Config::default();
     defaults.timeouts.frame = Duration::MAX;
@@ -222,11 +230,13 @@ pub fn for_verbs_from_env() -> Result<(Config, Semantics), InvalidSetting> {
     let semantics = Semantics {
         extends_linger: is_unset("IWARP_LINGER"),
         obeys_rnr_retry: is_unset("IWARP_RECEIVE_TIMEOUT"),
+        obeys_retry_cnt: is_unset("IWARP_DEAD_PEER_TIMEOUT"),
         is_strict: config.strict,
+        mimics_roce,
         ..Semantics::VERBS
     };
     // A timeout that the user sets always applies.
-    config.strict &= semantics.obeys_rnr_retry;
+    config.strict &= semantics.obeys_rnr_retry && semantics.is_strict_iwarp();
     Ok((config, semantics))
 }
 

@@ -19,8 +19,10 @@ macro_rules! figures {
 figures! {
     /// The device of one process. Its objects are in the order of their creation.
     pub struct Stats {
-        /// Every QP, connected or not.
+        /// Every RC QP, connected or not.
         pub connections: Vec<Connection>,
+        /// Every UD QP. Only C programs have them.
+        pub datagram_qps: Vec<DatagramQp>,
         /// Every listening port.
         pub listeners: Vec<Listener>,
         /// Every CQ.
@@ -81,6 +83,34 @@ figures! {
         pub waiting: Vec<String>,
         /// Why it has ended, likewise.
         pub end: Option<String>,
+    }
+
+    /// A UD QP.
+    pub struct DatagramQp {
+        /// Its number.
+        pub qp: u32,
+        /// The address of its UDP socket.
+        pub local: Option<SocketAddr>,
+        /// `reset`, `init`, `rtr`, `rts` or `error`.
+        pub state: String,
+        /// What it has sent.
+        pub sent: Traffic,
+        /// What has reached its receives.
+        pub received: Traffic,
+        /// What has not.
+        pub dropped: Dropped,
+    }
+
+    /// The datagrams that a QP has dropped, by the reason.
+    pub struct Dropped {
+        /// Not in our format, cut short, or longer than the MTU.
+        pub malformed: u64,
+        /// For another QP or Q_Key, or come while the QP was not ready.
+        pub stray: u64,
+        /// Longer than the next receive.
+        pub too_long: u64,
+        /// No receive was posted.
+        pub no_receive: u64,
     }
 
     /// What MPA has negotiated.

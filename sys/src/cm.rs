@@ -131,6 +131,7 @@ constants! {
         RDMA_PS_IPOIB = 0x2,
         RDMA_PS_TCP = 0x106,
         RDMA_PS_UDP = 0x111,
+        RDMA_UDP_QKEY = 0x0123_4567,
         RDMA_PS_IB = 0x13f,
     }
 

@@ -122,6 +122,7 @@ constants! {
     }
 
     u32 {
+        IBV_WC_GRH = 1 << 0,
         IBV_WC_WITH_IMM = 1 << 1,
         IBV_WC_WITH_INV = 1 << 3,
     }

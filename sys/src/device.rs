@@ -184,15 +184,19 @@ records! {
 
 constants! {
     i32 {
+        IBV_NODE_CA = 1,
         IBV_NODE_RNIC = 4,
     }
 
     i32 {
+        IBV_TRANSPORT_IB = 0,
         IBV_TRANSPORT_IWARP = 1,
     }
 
     u32 {
         IBV_GID_TYPE_IB = 0,
+        IBV_GID_TYPE_ROCE_V1 = 1,
+        IBV_GID_TYPE_ROCE_V2 = 2,
     }
 
     u32 {

@@ -1,4 +1,4 @@
-//! The C types and constants of libibverbs and librdmacm, for reliable connections.
+//! The C types and constants of libibverbs and librdmacm.
 //!
 //! Everything has its C name, and rdma-core's manual pages say what it means. Nothing is linked.
 //! It holds only what the crates `iwarp` and `iwarp-abi` use, with the layouts of rdma-core 44.

@@ -111,6 +111,23 @@ records! {
         port_num: u8,
     }
 
+    /// A path that datagrams can take.
+    struct ibv_ah {
+        context: *mut ibv_context,
+        pd: *mut ibv_pd,
+        handle: u32,
+    }
+
+    /// What precedes a received datagram. Its numbers are in network byte order.
+    struct ibv_grh {
+        version_tclass_flow: u32,
+        paylen: u16,
+        next_hdr: u8,
+        hop_limit: u8,
+        sgid: ibv_gid,
+        dgid: ibv_gid,
+    }
+
     /// The routed part of a path.
     struct ibv_global_route {
         dgid: ibv_gid,
@@ -186,6 +203,7 @@ constants! {
         IBV_QP_ACCESS_FLAGS = 1 << 3,
         IBV_QP_PKEY_INDEX = 1 << 4,
         IBV_QP_PORT = 1 << 5,
+        IBV_QP_QKEY = 1 << 6,
         IBV_QP_AV = 1 << 7,
         IBV_QP_PATH_MTU = 1 << 8,
         IBV_QP_TIMEOUT = 1 << 9,
@@ -212,6 +230,7 @@ constants! {
         IBV_QP_EX_WITH_RDMA_WRITE = 1 << 0,
         IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM = 1 << 1,
         IBV_QP_EX_WITH_SEND = 1 << 2,
+        IBV_QP_EX_WITH_SEND_WITH_IMM = 1 << 3,
         IBV_QP_EX_WITH_RDMA_READ = 1 << 4,
         IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP = 1 << 5,
         IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD = 1 << 6,

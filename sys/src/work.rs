@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 
-use crate::{ibv_mw, ibv_mw_bind_info, ibv_qp};
+use crate::{ibv_ah, ibv_mw, ibv_mw_bind_info, ibv_qp};
 
 records! {
     /// A piece of a registered buffer.
@@ -44,6 +44,7 @@ records! {
     union ibv_send_wr_remote as "ibv_send_wr.wr" {
         rdma: ibv_send_wr_rdma,
         atomic: ibv_send_wr_atomic,
+        ud: ibv_send_wr_ud,
     }
 
     /// The target of a Read or Write.
@@ -58,6 +59,13 @@ records! {
         compare_add: u64,
         swap: u64,
         rkey: u32,
+    }
+
+    /// Where a datagram goes.
+    struct ibv_send_wr_ud as "ibv_send_wr.wr.ud" {
+        ah: *mut ibv_ah,
+        remote_qpn: u32,
+        remote_qkey: u32,
     }
 
     /// The binding of a type 2 window.
@@ -86,7 +94,7 @@ records! {
         wr_send_imm: Option<unsafe extern "C" fn(*mut ibv_qp_ex, u32)>,
         wr_send_inv: Option<unsafe extern "C" fn(*mut ibv_qp_ex, u32)>,
         wr_send_tso: Option<unsafe extern "C" fn(*mut ibv_qp_ex, *mut c_void, u16, u16)>,
-        wr_set_ud_addr: Option<unsafe extern "C" fn(*mut ibv_qp_ex, *mut c_void, u32, u32)>,
+        wr_set_ud_addr: Option<unsafe extern "C" fn(*mut ibv_qp_ex, *mut ibv_ah, u32, u32)>,
         wr_set_xrc_srqn: Option<unsafe extern "C" fn(*mut ibv_qp_ex, u32)>,
         wr_set_inline_data: Option<unsafe extern "C" fn(*mut ibv_qp_ex, *mut c_void, usize)>,
         wr_set_inline_data_list: Option<

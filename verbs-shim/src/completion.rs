@@ -33,6 +33,8 @@ pub struct Completion {
     pub invalidated: Option<Stag>,
     /// What a received Immediate Data message carried. The receive's buffers stay empty.
     pub immediate: Option<[u8; 8]>,
+    /// What came with a received [Send with Immediate](crate::Work::send_with_immediate).
+    pub send_immediate: Option<u32>,
 }
 
 impl Completion {
@@ -73,6 +75,7 @@ impl From<rnic::WorkCompletion<Ticket>> for Completion {
             solicited: done.solicited,
             invalidated: done.invalidated,
             immediate: done.immediate,
+            send_immediate: done.send_immediate,
         };
         completion.trimmed()
     }

@@ -121,6 +121,13 @@ impl<'a> Work<'a> {
         Self::new(What::Transfer(send, u64::MAX), source)
     }
 
+    /// Fills the peer's next receive, whose completion also [bears](crate::Completion::send_immediate)
+    /// `data`. No standard has this: the peer has to be iwarp too, or the connection ends.
+    pub fn send_with_immediate(source: impl Into<Source<'a>>, data: u32) -> Self {
+        let send = Operation::SendImmediate { data, solicited: false };
+        Self::new(What::Transfer(send, u64::MAX), source)
+    }
+
     /// Writes to the start of `target`, without the peer's application noticing.
     #[inline]
     pub fn write(source: impl Into<Source<'a>>, target: RemoteRegion) -> Self {
@@ -218,7 +225,9 @@ impl<'a> Work<'a> {
     pub fn solicited(mut self) -> Self {
         match &mut self.what {
             What::Transfer(
-                Operation::Send { solicited, .. } | Operation::Immediate { solicited, .. },
+                Operation::Send { solicited, .. }
+                | Operation::SendImmediate { solicited, .. }
+                | Operation::Immediate { solicited, .. },
                 _,
             ) => *solicited = true,
             other => *other = What::Wrong("only a Send or Immediate Data can be solicited"),

@@ -7,12 +7,13 @@ use std::{
     sync::Arc,
 };
 
-use iwarp_rnic::{Origin, Port, fault::Call, log, source_for};
+use iwarp_rnic::{Origin, fault::Call, log, source_for};
 use iwarp_sys::*;
 use libc::{sockaddr, sockaddr_storage};
 
 use super::{
     Details, Id, Stage,
+    port::{bind_port, to_program, to_wire},
     sockaddr::{from_c, to_c},
 };
 use crate::{
@@ -25,7 +26,9 @@ use crate::{
 const RDMA_CM_EVENT_ADDRINFO_RESOLVED: u32 = 16;
 
 impl Id {
+    /// Shows the program its side of TCP's addresses.
     pub(super) fn set_addresses(&self, local: SocketAddr, peer: Option<SocketAddr>) {
+        let (local, peer) = (to_program(local), peer.map(to_program));
         public!(self.route.addr.src_storage).set(to_c(local));
         public!(self.route.addr.ibaddr.sgid).set(gid_of(local.ip()));
         public!(self.route.addr.ibaddr.pkey).set(PKEY);
@@ -38,7 +41,7 @@ impl Id {
     pub(super) fn bind(self: &Arc<Self>, address: SocketAddr, finds_device: bool) -> Result<()> {
         let mut inner = self.inner();
         let Stage::Idle = inner.stage else { return Err(INVALID) };
-        let port = Port::bind(address, inner.port_options)?;
+        let port = bind_port(address, inner.port_options)?;
         if finds_device && !address.ip().is_unspecified() {
             self.bind_to_device()?;
         }
@@ -68,6 +71,7 @@ impl Id {
             return Err(INVALID);
         }
         public!(self.route.addr.dst_storage).set(to_c(peer));
+        peer = to_wire(peer);
         let mut local = match source_for(peer, source) {
             Ok(routed) => routed,
             Err(error) if source.is_some() && error.kind() == io::ErrorKind::AddrNotAvailable => {

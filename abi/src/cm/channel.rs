@@ -43,6 +43,8 @@ pub(super) struct Details {
     /// What this side should accept and issue.
     pub(super) depths: Option<ReadDepths>,
     pub(super) addresses: Option<Addresses>,
+    /// The way to a UD QP, and its number.
+    pub(super) datagram_peer: Option<(ibv_ah_attr, u32)>,
     /// What the program has put in an event of its own.
     pub(super) argument: u64,
 }
@@ -79,6 +81,7 @@ impl Notice {
                 let child =
                     Id::create(channel, public!(owner.context).get(), Stage::Requested(incoming))?;
                 public!(child.ps).set(public!(owner.ps).get());
+                public!(child.qp_type).set(public!(owner.qp_type).get());
                 child.bind_to_device()?;
                 child.clone().publish();
                 (child, owner.as_ptr())
@@ -89,7 +92,15 @@ impl Notice {
         if let Some(Addresses { local, peer }) = details.addresses {
             id.set_addresses(local, Some(peer));
         }
-        let Details { kind: event, status, private_data: mut data, depths, argument, .. } = details;
+        let Details {
+            kind: event,
+            status,
+            private_data: mut data,
+            depths,
+            argument,
+            datagram_peer,
+            ..
+        } = details;
         let len = data.len();
         if len > 0 {
             data.resize(PRIVATE_DATA_ROOM.max(len), 0);
@@ -108,6 +119,11 @@ impl Notice {
             initiator_depth: depths.map_or(0, |depths| byte(depths.ord.into())),
             ..Default::default()
         };
+        // Both members of the union begin with the private data.
+        if let Some((ah_attr, qp_num)) = datagram_peer {
+            (public.param.ud.ah_attr, public.param.ud.qp_num, public.param.ud.qkey) =
+                (ah_attr, qp_num, RDMA_UDP_QKEY);
+        }
         Ok(Some(Event::new(public, EventState { owner, _id: id, _private_data: data }).publish()))
     }
 }

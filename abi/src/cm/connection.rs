@@ -5,19 +5,24 @@ use std::{
     mem,
     net::Ipv4Addr,
     sync::{Arc, Weak},
+    time::Duration,
 };
 
 use iwarp_rnic::{
-    self as rnic, Config, Device, End, Event, Incoming, ReadDepths, fault::Call, limits,
+    self as rnic, Device, End, Event, Incoming, ReadDepths, Timeout, VerbsQp, fault::Call, log,
 };
 use iwarp_sys::*;
 
-use super::{Details, Id, Stage, default_pd};
+use super::{Details, Id, Stage, datagram, default_pd, explain_port, terms::Terms};
 use crate::{
-    call::{Errno, INVALID, Result, admit, in_out, invalid, minus_one, output, private_data},
+    call::{Errno, INVALID, Result, admit, invalid, minus_one, private_data},
     object::public,
-    verbs::{DEEPEST, PORT, Qp},
+    process,
+    verbs::{DEEPEST, PORT, Qp, WrId},
 };
+
+/// How long after DISCONNECTED a RoCE adapter's stray packets would have died out.
+const TIME_WAIT: Duration = Duration::from_millis(500);
 
 /// The depths that answer a peer's. Revision 1 states none, and 0 would stop programs that copy
 /// them from the request.
@@ -27,46 +32,9 @@ fn answering(peer: Option<ReadDepths>) -> ReadDepths {
     peer.map_or(DEEPEST, answer)
 }
 
-/// What a program asks of a connection.
-struct Terms<'a> {
-    qp: Arc<Qp>,
-    config: Config,
-    private_data: &'a [u8],
-    /// The counts of retries and of RNR retries.
-    retries: (u8, u8),
-}
-
-impl Terms<'_> {
-    /// # Safety
-    /// The identifier's queue pair, and the parameters, are null or valid.
-    unsafe fn new(id: &Id, given: *const rdma_conn_param, default: ReadDepths) -> Result<Self> {
-        // SAFETY: the identifier's QP is null or live, and `given` is null or readable.
-        let (own, given) = unsafe { (Qp::share(public!(id.qp).get().cast()), given.as_ref()) };
-        let qp = own.or_else(|| Qp::find(given?.qp_num));
-        let qp = qp.ok_or_else(|| invalid("an iWARP connection needs a queue pair"))?;
-        let depth = |asked: Option<u8>, default| match asked {
-            None | Some(u8::MAX) => Ok(default),
-            Some(asked) if u16::from(asked) <= limits::READ_DEPTH => Ok(asked.into()),
-            Some(_) => Err(invalid(format_args!("read depths go up to {}", limits::READ_DEPTH))),
-        };
-        let mut config = qp.context.settings.config.clone();
-        qp.context
-            .settings
-            .semantics
-            .apply_rnr_retry(&mut config, given.map(|it| it.rnr_retry_count));
-        config.read_depths = ReadDepths {
-            ird: depth(given.map(|it| it.responder_resources), default.ird)?,
-            ord: depth(given.map(|it| it.initiator_depth), default.ord)?,
-        };
-        // SAFETY: the parameters' private data is null or as long as they say.
-        let data = given.map(|it| unsafe { private_data(it.private_data, it.private_data_len) });
-        let retries = given.map_or((7, 7), |it| (it.retry_count.min(7), it.rnr_retry_count.min(7)));
-        Ok(Self { qp, config, private_data: data.unwrap_or_default(), retries })
-    }
-}
-
 impl Id {
     pub(super) fn listen(self: &Arc<Self>) -> Result<()> {
+        self.check_can_connect()?;
         if matches!(self.inner().stage, Stage::Idle) {
             self.bind((Ipv4Addr::UNSPECIFIED, 0).into(), false)?;
         }
@@ -80,14 +48,23 @@ impl Id {
         }
         let id = Arc::downgrade(self);
         let observer = move |incoming| _ = id.upgrade().map(|id| id.requested(incoming));
-        let listener = Device::get().listen(port, &config, observer)?;
+        let address = port.address();
+        let listener = Device::get()
+            .listen(port, &config, observer)
+            .inspect_err(|it| explain_port(address, it))?;
         self.inner().stage = Stage::Listening { _listener: listener };
         Ok(())
     }
 
     fn requested(self: &Arc<Self>, incoming: Incoming) {
+        let data = incoming.private_data();
+        // Dropping a request from the other port space rejects it.
+        let Some(data) = (if self.is_datagram() { datagram::in_request(data) } else { Some(data) })
+        else {
+            return;
+        };
         let details = Details {
-            private_data: incoming.private_data().to_vec(),
+            private_data: data.to_vec(),
             depths: Some(answering(incoming.read_depths())),
             addresses: Some(incoming.addresses()),
             ..Details::of(RDMA_CM_EVENT_CONNECT_REQUEST)
@@ -104,10 +81,11 @@ impl Id {
     /// Has the queue pair report here, and then has `start` begin its connection.
     fn start(
         self: &Arc<Self>,
-        Terms { qp, retries, .. }: &Terms<'_>,
-        start: impl FnOnce() -> std::result::Result<(), rnic::Error>,
+        Terms { qp, retries, .. }: &Terms,
+        start: impl FnOnce(&VerbsQp<WrId>) -> std::result::Result<(), rnic::Error>,
     ) -> Result<()> {
         let id = Arc::downgrade(self);
+        let rc = qp.transport.rc().ok_or_else(|| invalid("a connection needs an RC queue pair"))?;
         let report = move |event: Event<'_>| _ = id.upgrade().map(|id| id.report(event));
         match &mut *qp.reporter.owner.lock() {
             Some(_) => return Err(invalid("the queue pair belongs to another connection")),
@@ -115,7 +93,7 @@ impl Id {
         }
         self.describe_connection(qp, *retries);
         self.inner().stage = Stage::Connecting(Arc::downgrade(qp));
-        Ok(start().inspect_err(|_| _ = qp.reporter.owner.lock().take())?)
+        Ok(start(rc).inspect_err(|_| _ = qp.reporter.owner.lock().take())?)
     }
 
     fn describe_connection(&self, qp: &Qp, (retry_cnt, rnr_retry): (u8, u8)) {
@@ -137,6 +115,12 @@ impl Id {
     fn report(self: &Arc<Self>, event: Event<'_>) {
         let mut inner = self.inner();
         let (stage, details) = match (event, &inner.stage) {
+            (_, Stage::Connecting(_)) if self.is_datagram() => {
+                inner.stage = Stage::Ended;
+                return datagram::outcome(event)
+                    .into_iter()
+                    .for_each(|it| inner.notify(self, it, None));
+            }
             (Event::Established(agreement, addresses), Stage::Connecting(qp)) => {
                 let is_initiator = agreement.role == rnic::Role::Initiator;
                 let details = Details {
@@ -147,11 +131,15 @@ impl Id {
                     },
                     depths: Some(agreement.read_depths),
                     addresses: Some(addresses),
-                    ..Details::of(RDMA_CM_EVENT_ESTABLISHED)
+                    ..Details::of(match inner.confirms_itself {
+                        true => RDMA_CM_EVENT_CONNECT_RESPONSE,
+                        false => RDMA_CM_EVENT_ESTABLISHED,
+                    })
                 };
                 (Stage::Connected(Weak::clone(qp), agreement.read_depths), details)
             }
             (Event::Ended { .. }, Stage::Connected(..)) => {
+                inner.time_wait = process::mimics_roce().then(|| self.time_wait()).flatten();
                 (Stage::Ended, Details::of(RDMA_CM_EVENT_DISCONNECTED))
             }
             (Event::Ended { end, .. }, Stage::Connecting(_)) => (Stage::Ended, failure(end)),
@@ -160,10 +148,18 @@ impl Id {
         inner.stage = stage;
         inner.notify(self, details, None);
     }
+
+    /// Programs for RoCE free a connection only on this event. Some for iWARP abort on it.
+    fn time_wait(self: &Arc<Self>) -> Option<Timeout> {
+        let id = Arc::downgrade(self);
+        let details = Details::of(RDMA_CM_EVENT_TIMEWAIT_EXIT);
+        let exit = move || _ = id.upgrade().map(|id| id.inner().notify(&id, details, None));
+        Device::get().after(TIME_WAIT, exit).inspect_err(log::warn_if_limit).ok()
+    }
 }
 
 /// The event for a connection that never came about.
-fn failure(end: &End) -> Details {
+pub(super) fn failure(end: &End) -> Details {
     let (errno, private_data) = match end {
         End::Rejected { private_data, .. } => (libc::ECONNREFUSED, private_data.clone()),
         End::Transport(error) => (Errno::from(&**error).0, Vec::new()),
@@ -197,14 +193,26 @@ pub(crate) unsafe extern "C" fn rdma_connect(
         // SAFETY: `id` is null or an identifier that the program has not destroyed.
         let id = unsafe { Id::get(id) }?;
         // SAFETY: the program keeps the identifier's QP, and `given`, valid during the call.
-        let terms = unsafe { Terms::new(&id, given, DEEPEST) }?;
+        let mut terms = unsafe { Terms::new(&id, given, DEEPEST) }?;
+        if id.is_datagram() {
+            terms.private_data = datagram::request(&terms.private_data);
+        }
         let Stage::RouteResolved(origin, peer) =
             id.take_stage(|stage| matches!(stage, Stage::RouteResolved(..)))?
         else {
             return Err(INVALID);
         };
-        let (again, Terms { qp, config, private_data, .. }) = (origin.again(), &terms);
-        id.start(&terms, || qp.rnic.connect(origin, peer, config, private_data))
+        let (again, Terms { config, private_data, .. }) = (origin.again(), &terms);
+        let confirms_itself =
+            process::mimics_roce() && public!(id.qp).get().is_null() && !id.is_datagram();
+        id.inner().confirms_itself = confirms_itself;
+        let connect = |rc: &VerbsQp<WrId>| {
+            if confirms_itself {
+                rc.await_confirmation();
+            }
+            rc.connect(origin, peer, config, private_data)
+        };
+        id.start(&terms, connect)
             .inspect_err(|_| id.inner().stage = Stage::RouteResolved(again, peer))?;
         id.complete()
     })
@@ -233,9 +241,19 @@ pub(crate) unsafe extern "C" fn rdma_accept(
             let mut terms = unsafe { Terms::new(&id, given, default) }?;
             // Linux's drivers serve the Reads that the client has asked for, whatever is given.
             terms.config.read_depths.ird = terms.config.read_depths.ird.max(default.ird);
-            id.start(&terms, || incoming.accept(&terms.qp.rnic, &terms.config, terms.private_data))
+            if id.is_datagram() {
+                let gid = process::gids()?.reachable(incoming.addresses().local.ip());
+                terms.private_data = datagram::reply(terms.qpn, gid, &terms.private_data);
+            }
+            id.start(&terms, |rc| {
+                incoming.accept(rc, &terms.config, &terms.private_data)?;
+                if id.is_datagram() {
+                    rc.disconnect();
+                }
+                Ok(())
+            })
         })?;
-        id.complete()
+        if id.is_datagram() { Ok(()) } else { id.complete() }
     })
 }
 
@@ -269,56 +287,26 @@ pub(crate) unsafe extern "C" fn rdma_disconnect(id: *mut rdma_cm_id) -> c_int {
         // SAFETY: the identifier's queue pair is null or valid.
         let qp = qp.or_else(|| unsafe { Qp::share(public!(id.qp).get().cast()) });
         drop(inner);
-        qp.inspect(|qp| qp.rnic.disconnect());
+        qp.as_ref().and_then(|qp| qp.transport.rc()).inspect(|rc| rc.disconnect());
         if has_event { id.complete() } else { Ok(()) }
     })
 }
 
-/// iWARP establishes a connection without the program's help, so this has nothing to do.
+/// Only a client that has got CONNECT_RESPONSE has anything to confirm.
 pub(crate) unsafe extern "C" fn rdma_establish(id: *mut rdma_cm_id) -> c_int {
-    // SAFETY: `id` is null or an identifier that the program has not destroyed.
-    minus_one(|| match unsafe { Id::get(id) }?.inner().stage {
-        Stage::Requested(_) | Stage::Connecting(_) | Stage::Connected(..) | Stage::Ended => Ok(()),
-        _ => Err(INVALID),
+    minus_one(|| {
+        // SAFETY: `id` is null or an identifier that the program has not destroyed.
+        let qp = match &unsafe { Id::get(id) }?.inner().stage {
+            Stage::Connected(qp, _) => qp.upgrade(),
+            Stage::Requested(_) | Stage::Connecting(_) | Stage::Ended => None,
+            _ => return Err(INVALID),
+        };
+        qp.as_ref().and_then(|qp| qp.transport.rc()).inspect(|rc| rc.confirm());
+        Ok(())
     })
 }
 
 pub(crate) unsafe extern "C" fn rdma_notify(id: *mut rdma_cm_id, _event: u32) -> c_int {
     // SAFETY: `id` is null or live, which is all that the other call needs.
     unsafe { rdma_establish(id) }
-}
-
-/// The attributes for a step that rdma_cm would take with a queue pair of its own.
-pub(super) fn step_to(qp_state: u32, depths: ReadDepths) -> (ibv_qp_attr, u32) {
-    let attributes = ibv_qp_attr {
-        qp_state,
-        qp_access_flags: IBV_ACCESS_REMOTE_WRITE
-            | IBV_ACCESS_REMOTE_READ
-            | IBV_ACCESS_REMOTE_ATOMIC,
-        port_num: PORT,
-        max_rd_atomic: depths.ord.min(DEEPEST.ord) as u8,
-        max_dest_rd_atomic: depths.ird.min(DEEPEST.ird) as u8,
-        ..Default::default()
-    };
-    (attributes, IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PORT)
-}
-
-pub(crate) unsafe extern "C" fn rdma_init_qp_attr(
-    id: *mut rdma_cm_id,
-    attributes: *mut ibv_qp_attr,
-    mask: *mut u32,
-) -> c_int {
-    // SAFETY: `id` is null or live, and `attributes` and `mask` are null or writable.
-    minus_one(|| unsafe {
-        let (id, attributes) = (Id::get(id)?, in_out(attributes)?);
-        let is_step = (IBV_QPS_INIT..=IBV_QPS_RTS).contains(&attributes.qp_state);
-        if !is_step || public!(id.verbs).get().is_null() {
-            return Err(INVALID);
-        }
-        let depths =
-            if let Stage::Connected(_, depths) = id.inner().stage { depths } else { DEEPEST };
-        let (step, step_mask) = step_to(attributes.qp_state, depths);
-        *attributes = step;
-        output(mask, step_mask)
-    })
 }

@@ -51,7 +51,7 @@ pub(crate) unsafe extern "C" fn rdma_create_ep(
         let qp_type = addresses.ai_qp_type as u32;
         let template = attributes.as_ref().map(|it| Template(ibv_qp_init_attr { qp_type, ..*it }));
         let id = Id::create(None, ptr::null_mut(), Stage::Idle)?;
-        public!(id.ps).set(addresses.ai_port_space as u32);
+        id.set_port_space(addresses.ai_port_space as u32);
         let handle = id.clone().publish();
         let prepare = || {
             if addresses.ai_flags & RAI_PASSIVE != 0 {

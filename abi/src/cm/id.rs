@@ -9,14 +9,14 @@ use std::{
 
 use iwarp_rnic::{
     Device, DeviceEvent, End, Incoming, Listener, Origin, Port, PortOptions, ReadDepths, Subject,
-    Subscription,
+    Subscription, Timeout,
     fault::Call,
     lock_order,
     sync::{Mutex, MutexGuard},
 };
 use iwarp_sys::*;
 
-use super::{Channel, Details, endpoint::Template, release_event};
+use super::{Channel, Details, endpoint::Template, release_event, terms::StandIn};
 use crate::{
     addrinfo::Answer,
     call::{
@@ -25,6 +25,7 @@ use crate::{
     },
     object::{Object, Unacknowledged, public},
     process::{self, PerProcess},
+    unused,
     verbs::{Context, PORT, Pd, Qp},
 };
 
@@ -51,6 +52,11 @@ pub(super) struct Inner {
     pub(super) template: Option<Template>,
     /// What `rdma_resolve_addrinfo` has found.
     pub(super) resolved: Option<Answer>,
+    /// Whether it is a client whose program gets CONNECT_RESPONSE, and calls `rdma_establish`.
+    pub(super) confirms_itself: bool,
+    pub(super) stand_in: Option<StandIn>,
+    /// Until TIMEWAIT_EXIT.
+    pub(super) time_wait: Option<Timeout>,
 }
 
 impl Inner {
@@ -99,6 +105,7 @@ impl Id {
         context: *mut c_void,
         stage: Stage,
     ) -> Result<Arc<Self>> {
+        unused::used();
         let is_synchronous = channel.is_none();
         let channel = channel.map_or_else(Channel::create, Ok)?;
         let public = rdma_cm_id {
@@ -116,6 +123,9 @@ impl Id {
             ack_timeout: None,
             template: None,
             resolved: None,
+            confirms_itself: false,
+            stand_in: None,
+            time_wait: None,
         });
         Ok(Self::new(
             public,
@@ -162,13 +172,14 @@ impl Id {
         let mut inner = self.inner();
         let (stage, channel) =
             (mem::replace(&mut inner.stage, Stage::Destroyed), inner.channel.clone());
+        let rest = (inner.stand_in.take(), inner.time_wait.take());
         drop(inner);
         if let Stage::Connecting(qp) | Stage::Connected(qp, _) = &stage
             && let Some(qp) = qp.upgrade()
         {
-            qp.rnic.abort(End::Aborted);
+            qp.transport.rc().inspect(|rc| rc.abort(End::Aborted));
         }
-        drop(stage);
+        drop((stage, rest));
         channel.notices.withdraw(&self.events);
         self.forget_event();
         self.unacknowledged.settle()
@@ -184,8 +195,9 @@ impl Id {
 
 pub(super) fn check_port_space(space: u32) -> Result<()> {
     match space {
-        RDMA_PS_TCP | RDMA_PS_IB => Ok(()),
-        RDMA_PS_UDP | RDMA_PS_IPOIB => Err(unsupported("datagram port spaces; iWARP has only RC")),
+        // On iWARP too, programs bind a UDP one to learn which device has an address.
+        RDMA_PS_TCP | RDMA_PS_IB | RDMA_PS_UDP => Ok(()),
+        RDMA_PS_IPOIB => Err(unsupported("the port space RDMA_PS_IPOIB")),
         _ => Err(INVALID),
     }
 }
@@ -202,7 +214,7 @@ pub(crate) unsafe extern "C" fn rdma_create_id(
         admit(Call::CreateId)?;
         check_port_space(port_space)?;
         let created = Id::create(Channel::share(channel), context, Stage::Idle)?;
-        public!(created.ps).set(port_space);
+        created.set_port_space(port_space);
         output(id, created.as_ptr()).map(|()| _ = created.publish())
     })
 }

@@ -2,17 +2,17 @@
 
 use std::{cell::Cell, ffi::c_int, io, ptr, sync::Arc};
 
-use iwarp_rnic::{Manager, ReadDepths, fault::Call};
+use iwarp_rnic::{Manager, fault::Call};
 use iwarp_sys::*;
 
-use super::{Id, step_to};
+use super::Id;
 use crate::{
     call::{Errno, INVALID, Result, admit, guard, in_out, minus_one, unsupported},
     object::public,
     verbs::{self, Qp},
 };
 
-fn created<T>(object: *mut T) -> Result<*mut T> {
+pub(super) fn created<T>(object: *mut T) -> Result<*mut T> {
     if object.is_null() { Err(Errno::from(io::Error::last_os_error())) } else { Ok(object) }
 }
 
@@ -84,8 +84,12 @@ impl Id {
             unsafe { Qp::create(&mut whole, Manager::Cm) }
         };
         let qp = create().inspect_err(|_| self.destroy_qp())?;
-        let (initial, mask) = step_to(IBV_QPS_INIT, ReadDepths { ird: 0, ord: 0 });
-        let modified = qp.modify(&initial, mask);
+        // A UD QP has no connection to wait for.
+        let last = if whole.qp_type == IBV_QPT_UD { IBV_QPS_RTS } else { IBV_QPS_INIT };
+        let modified = (IBV_QPS_INIT..=last).try_for_each(|state| {
+            let (step, mask) = self.step_to(state)?;
+            qp.modify(&step, mask)
+        });
         public!(self.qp).set(qp.publish().cast());
         public!(self.pd).set(whole.pd);
         *asked = whole;

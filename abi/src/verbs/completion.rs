@@ -46,8 +46,13 @@ pub(super) fn translate(done: &WorkCompletion<WrId>) -> ibv_wc {
     if let Some([a, b, c, d, ..]) = done.immediate {
         (wc.opcode, wc.wc_flags) = (IBV_WC_RECV_RDMA_WITH_IMM, IBV_WC_WITH_IMM);
         wc.imm_data = u32::from_ne_bytes([a, b, c, d]);
+    } else if let Some(data) = done.send_immediate {
+        (wc.wc_flags, wc.imm_data) = (IBV_WC_WITH_IMM, data.to_be());
     } else if let Some(key) = done.invalidated {
         (wc.wc_flags, wc.imm_data) = (IBV_WC_WITH_INV, key.0);
+    }
+    if let Some(qpn) = done.source_qpn {
+        (wc.src_qp, wc.wc_flags) = (qpn, wc.wc_flags | IBV_WC_GRH);
     }
     if let Status::Refused(cause) = done.status {
         let (layer, error_type, code) = cause.numbers();

@@ -5,17 +5,18 @@ use std::{
     mem::offset_of,
     os::fd::AsRawFd,
     ptr,
-    sync::{Arc, LazyLock},
+    sync::{Arc, OnceLock},
 };
 
-use iwarp_rnic::{Device, EventQueue, Subscription, fault::Call};
+use iwarp_rnic::{Device, EventQueue, Subscription, fault::Call, personality::Personality};
 use iwarp_sys::*;
 
 use super::{async_event::AsyncEvent, completion, cq, cq_ex, memory, post, qp, query};
 use crate::{
     call::{INVALID, Result, admit, free_list, list_of_one, minus_one, pointer},
     object::{Borrowed, Object},
-    process::Settings,
+    process::{self, Settings},
+    sysfs, unused,
     wait::{Directory, Listing},
 };
 
@@ -33,18 +34,26 @@ pub(super) static CONTEXTS: Directory<Context> = Directory::new();
 /// Programs pick one by CPU or by thread. All are alike here.
 pub(super) const COMPLETION_VECTORS: c_int = 64;
 
-static DEVICE: LazyLock<Arc<Object<ibv_device, ()>>> = LazyLock::new(|| {
-    let mut device = ibv_device {
-        node_type: IBV_NODE_RNIC,
-        transport_type: IBV_TRANSPORT_IWARP,
-        ..Default::default()
+/// The name of the node by which libibverbs would reach the kernel.
+pub(crate) const UVERBS: &str = "uverbs0";
+
+fn device() -> Result<*mut ibv_device> {
+    static DEVICE: OnceLock<Arc<Object<ibv_device, ()>>> = OnceLock::new();
+    let Personality { name, mimics_roce, .. } = process::personality()?;
+    let describe = || {
+        let mut device = ibv_device::default();
+        (device.node_type, device.transport_type) = match mimics_roce {
+            true => (IBV_NODE_CA, IBV_TRANSPORT_IB),
+            false => (IBV_NODE_RNIC, IBV_TRANSPORT_IWARP),
+        };
+        copy_text(&mut device.name, name);
+        copy_text(&mut device.dev_name, UVERBS);
+        copy_text(&mut device.dev_path, &format!("/sys/class/infiniband_verbs/{UVERBS}"));
+        copy_text(&mut device.ibdev_path, &format!("/sys/class/infiniband/{name}"));
+        Object::new(device, ())
     };
-    copy_text(&mut device.name, Device::NAME);
-    copy_text(&mut device.dev_name, Device::NAME);
-    copy_text(&mut device.dev_path, &format!("/sys/class/infiniband_verbs/{}", Device::NAME));
-    copy_text(&mut device.ibdev_path, &format!("/sys/class/infiniband/{}", Device::NAME));
-    Object::new(device, ())
-});
+    Ok(DEVICE.get_or_init(describe).as_ptr())
+}
 
 /// Fills the front of a zeroed C string.
 pub(super) fn copy_text(field: &mut [c_char], text: &str) {
@@ -59,6 +68,9 @@ impl Context {
         let queue = events.clone();
         let _subscription = Device::get().subscribe(move |event| queue.push(event.into()));
         admit(Call::OpenDevice)?;
+        if process::personality()?.has_sysfs {
+            Device::get().observe_counts(sysfs::add_counts);
+        }
         let mut public = verbs_context {
             sz: size_of::<verbs_context>(),
             query_port: Some(query::query_port),
@@ -69,7 +81,7 @@ impl Context {
             ..Default::default()
         };
         let context = &mut public.context;
-        context.device = DEVICE.as_ptr();
+        context.device = device()?;
         context.cmd_fd = -1;
         context.async_fd = events.descriptor()?.as_raw_fd();
         context.num_comp_vectors = COMPLETION_VECTORS;
@@ -111,8 +123,14 @@ fn container(handle: *mut ibv_context) -> *mut verbs_context {
 }
 
 pub(crate) unsafe extern "C" fn ibv_get_device_list(count: *mut c_int) -> *mut *mut ibv_device {
-    // SAFETY: `count` is null or writable.
-    pointer(|| Ok(unsafe { list_of_one(DEVICE.as_ptr(), count) }))
+    pointer(|| {
+        let device = device()?;
+        if !process::mimics_roce() {
+            unused::looked();
+        }
+        // SAFETY: `count` is null or writable.
+        Ok(unsafe { list_of_one(device, count) })
+    })
 }
 
 pub(crate) unsafe extern "C" fn ibv_free_device_list(list: *mut *mut ibv_device) {
@@ -132,7 +150,7 @@ pub(crate) unsafe extern "C" fn ibv_get_device_index(_: *mut ibv_device) -> c_in
 
 pub(crate) unsafe extern "C" fn ibv_open_device(device: *mut ibv_device) -> *mut ibv_context {
     pointer(|| {
-        let context = if device == DEVICE.as_ptr() { Context::open() } else { Err(INVALID) }?;
+        let context = if device == self::device()? { Context::open() } else { Err(INVALID) }?;
         let handle = context.handle();
         context.publish();
         Ok(handle)

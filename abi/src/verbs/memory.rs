@@ -16,6 +16,7 @@ use super::Context;
 use crate::{
     call::{BUSY, Errno, Result, admit, invalid, pointer, status, unsupported},
     object::Object,
+    unused,
 };
 
 pub(crate) type Pd = Object<ibv_pd, PdState>;
@@ -63,6 +64,7 @@ pub(super) fn rights(flags: u32) -> Access {
 
 impl Pd {
     pub(crate) fn create(context: &Arc<Context>) -> Arc<Self> {
+        unused::used();
         let state = PdState {
             domain: Device::get().create_pd(),
             context: context.clone(),
@@ -202,4 +204,15 @@ pub(super) unsafe extern "C" fn alloc_mw(pd: *mut ibv_pd, type_: u32) -> *mut ib
 pub(super) unsafe extern "C" fn dealloc_mw(mw: *mut ibv_mw) -> c_int {
     // SAFETY: `mw` is null or live, and the program does not use it again after success.
     status(|| unsafe { Mw::destroy(mw) })
+}
+
+/// UCX and NCCL pass the descriptor -1 to learn whether the call exists, which merits no warning.
+pub(crate) extern "C" fn ibv_reg_dmabuf_mr(
+    _: *mut ibv_pd,
+    _offset: u64,
+    _len: usize,
+    _iova: u64,
+    fd: c_int,
+) -> *mut ibv_mr {
+    pointer(|| Err(if fd < 0 { Errno(libc::EOPNOTSUPP) } else { unsupported("dma-buf") }))
 }

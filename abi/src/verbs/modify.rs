@@ -1,17 +1,15 @@
 //! A QP's state and attributes.
 
-use std::{
-    ffi::c_int,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr},
-};
+use std::ffi::c_int;
 
-use iwarp_rnic::{Modify, PeerPath, QpState, ReadDepths, fault::Call, limits};
+use iwarp_rnic::{Modify, PeerPath, QpState, ReadDepths, Retries, Route, fault::Call, limits, log};
 use iwarp_sys::*;
 
-use super::{PORT, Qp, host_address, memory::rights};
+use super::{PORT, Qp, Transport, gid::dgid, memory::rights};
 use crate::{
     call::{Result, admit, input, invalid, output, status, unsupported},
     object::public,
+    process,
 };
 
 const STATES: [(u32, QpState); 6] = [
@@ -25,7 +23,10 @@ const STATES: [(u32, QpState); 6] = [
 
 impl Qp {
     fn state(&self) -> u32 {
-        let state = self.rnic.state();
+        let state = match &self.transport {
+            Transport::Rc(qp) => qp.state(),
+            Transport::Ud(qp) => qp.state(),
+        };
         STATES.iter().find(|(_, it)| *it == state).map_or(IBV_QPS_ERR, |(number, _)| *number)
     }
 
@@ -35,21 +36,33 @@ impl Qp {
         let named = STATES.iter().find(|(number, _)| *number == asked.qp_state).map(|it| it.1);
         let state = has(IBV_QP_STATE).then(|| named.ok_or_else(|| invalid("no such state")));
         let state = state.transpose()?;
-        let is_direct =
-            state == Some(QpState::Rtr) && has(IBV_QP_DEST_QPN) && self.rnic.cm_depths().is_none();
-        let flags = if has(IBV_QP_ACCESS_FLAGS) { asked } else { &*attributes }.qp_access_flags;
-        self.rnic.modify(Modify {
-            state,
-            remote_rights: rights(flags),
-            path: is_direct.then(|| path(asked)).transpose()?,
-            sq_psn: has(IBV_QP_SQ_PSN).then_some(asked.sq_psn),
-        })?;
-        if is_direct {
-            self.mark_pd_direct();
-        } else if state == Some(QpState::Reset) {
-            self.tell_owner_of_reset();
+        let mut next = *attributes;
+        if state == Some(QpState::Rtr) && has(IBV_QP_DEST_QPN) {
+            // These come with the step to RTS. Until then nothing is to fail for them.
+            (next.timeout, next.rnr_retry) = (Retries::PATIENT.timeout, Retries::PATIENT.rnr_retry);
         }
-        remember(&mut attributes, asked, mask);
+        remember(&mut next, asked, mask);
+        match &self.transport {
+            Transport::Ud(qp) => qp.modify(state, next.qkey)?,
+            Transport::Rc(qp) => {
+                let is_direct =
+                    state == Some(QpState::Rtr) && has(IBV_QP_DEST_QPN) && qp.cm_depths().is_none();
+                let ibv_qp_attr { timeout, retry_cnt, rnr_retry, min_rnr_timer, .. } = next;
+                qp.modify(Modify {
+                    state,
+                    remote_rights: rights(next.qp_access_flags),
+                    retries: Retries { timeout, retry_cnt, rnr_retry, min_rnr_timer },
+                    path: is_direct.then(|| path(asked)).transpose()?,
+                    sq_psn: has(IBV_QP_SQ_PSN).then_some(asked.sq_psn),
+                })?;
+                if is_direct {
+                    self.mark_pd_direct();
+                } else if state == Some(QpState::Reset) {
+                    self.tell_owner_of_reset();
+                }
+            }
+        }
+        *attributes = next;
         public!(self.qp_base.state).set(self.state());
         Ok(())
     }
@@ -60,19 +73,15 @@ impl Qp {
     }
 }
 
-/// A GID is an IP address. No GID means this host.
+/// No GID means this host.
 fn path(asked: &ibv_qp_attr) -> Result<PeerPath> {
-    let ibv_ah_attr { grh, is_global, .. } = asked.ah_attr;
-    let peer = Ipv6Addr::from(grh.dgid.raw).to_canonical();
-    let (source, destination): (IpAddr, IpAddr) = match is_global == 0 || peer.is_unspecified() {
-        true => (Ipv4Addr::LOCALHOST.into(), Ipv4Addr::LOCALHOST.into()),
-        false if grh.sgid_index != 0 => return Err(invalid("the port has one GID")),
-        false => (host_address()?.0, peer),
+    let route = match dgid(&asked.ah_attr) {
+        Some(peer) => process::gids()?
+            .route(asked.ah_attr.grh.sgid_index, peer)
+            .inspect_err(|why| log::warn(None, why))?,
+        None => Route::loopback(),
     };
-    if source.is_ipv4() != destination.is_ipv4() {
-        return Err(invalid("one GID is IPv4 and the other IPv6; set IWARP_GID_ADDRESS"));
-    }
-    Ok(PeerPath { source, destination, dest_qpn: asked.dest_qp_num, rq_psn: asked.rq_psn })
+    Ok(PeerPath { route, dest_qpn: asked.dest_qp_num, rq_psn: asked.rq_psn })
 }
 
 fn check(asked: &ibv_qp_attr, mask: u32) -> Result<()> {
@@ -102,6 +111,7 @@ fn remember(attributes: &mut ibv_qp_attr, asked: &ibv_qp_attr, mask: u32) {
     copy! {
         IBV_QP_ACCESS_FLAGS => qp_access_flags,
         IBV_QP_PORT => port_num,
+        IBV_QP_QKEY => qkey,
         IBV_QP_AV => ah_attr,
         IBV_QP_PATH_MTU => path_mtu,
         IBV_QP_TIMEOUT => timeout,
@@ -140,7 +150,7 @@ pub(crate) unsafe extern "C" fn ibv_query_qp(
         let qp = Qp::get(qp.cast())?;
         let (set, qp_state) = (qp.attributes.lock(), qp.state());
         let mut found = ibv_qp_attr { qp_state, cur_qp_state: qp_state, cap: qp.cap, ..*set };
-        if let Some(ReadDepths { ird, ord }) = qp.rnic.cm_depths() {
+        if let Some(ReadDepths { ird, ord }) = qp.transport.rc().and_then(|rc| rc.cm_depths()) {
             [found.max_dest_rd_atomic, found.max_rd_atomic] =
                 [ird, ord].map(|depth| depth.try_into().unwrap_or(u8::MAX));
         }
@@ -152,7 +162,7 @@ pub(crate) unsafe extern "C" fn ibv_query_qp(
             recv_cq: public!(qp.qp_base.recv_cq).get(),
             srq: public!(qp.qp_base.srq).get(),
             cap: qp.cap,
-            qp_type: IBV_QPT_RC,
+            qp_type: public!(qp.qp_base.qp_type).get(),
             sq_sig_all: qp.signals_all.into(),
         };
         output(initial, created_with)

@@ -4,13 +4,15 @@ use std::{ffi::c_int, io::IoSlice, ptr};
 
 use arrayvec::ArrayVec;
 use iwarp_rnic::{
-    Access, Action, Atomic, Binding, Error, Operation, Payload, Posting, Refused, Remote, Sge,
+    Access, Action, Atomic, Binding, Destination, Error, Operation, Payload, Refused, Remote, Sge,
     Stag, WorkRequest, fault::Call, limits,
 };
 use iwarp_sys::*;
 
-use super::{Context, Qp, Srq, WrId, explain_exact_size, memory::Mw, memory::RIGHTS};
-use crate::call::{Errno, Result, admit, array, input, invalid, output, status, unsupported};
+use super::{
+    Context, Qp, Srq, Transport, WrId, ah::Ah, explain_exact_size, memory::Mw, memory::RIGHTS,
+};
+use crate::call::{Errno, Result, admit, array, input, invalid, output, status};
 
 /// Posts each request of a list, and names the one that fails in `bad`.
 ///
@@ -69,11 +71,33 @@ pub(super) unsafe extern "C" fn post_send(
     // null or writable.
     status(|| unsafe {
         let qp = Qp::get(qp.cast())?;
-        let post = |posting: &mut Posting<'_, WrId>, wr: &_| {
-            translate(wr, qp.signals_all, |wr| posting.send(wr).map_err(|it| refused_send(it, &qp)))
-        };
-        let posting = admit(Call::PostSend).and_then(|()| Ok(qp.rnic.posting()?));
-        post_each(first, bad, |wr| wr.next, posting, post)
+        let (admitted, refused) = (admit(Call::PostSend), |it| refused_send(it, &qp));
+        match &qp.transport {
+            Transport::Rc(rc) => {
+                let posting = admitted.and_then(|()| Ok(rc.posting()?));
+                post_each(
+                    first,
+                    bad,
+                    |wr| wr.next,
+                    posting,
+                    |posting, wr| {
+                        translate(wr, qp.signals_all, |wr| posting.send(wr).map_err(refused))
+                    },
+                )
+            }
+            Transport::Ud(ud) => ud.send(|datagrams| {
+                post_each(
+                    first,
+                    bad,
+                    |wr| wr.next,
+                    admitted.map(|()| datagrams),
+                    |datagrams, wr| {
+                        let to = destination(wr)?;
+                        translate(wr, qp.signals_all, |wr| datagrams.push(wr, to).map_err(refused))
+                    },
+                )
+            }),
+        }
     })
 }
 
@@ -86,12 +110,29 @@ pub(super) unsafe extern "C" fn post_recv(
     // writable.
     status(|| unsafe {
         let qp = Qp::get(qp.cast())?;
-        let post = |posting: &mut Posting<'_, WrId>, wr: &ibv_recv_wr| {
-            let posted = posting.receive(sges(wr.sg_list, wr.num_sge)?, wr.wr_id);
-            posted.map_err(|refused| refused_receive(refused, qp.cap.max_recv_wr, &qp.context))
-        };
-        let posting = admit(Call::PostRecv).and_then(|()| Ok(qp.rnic.posting()?));
-        post_each(first, bad, |wr| wr.next, posting, post)
+        let admitted = admit(Call::PostRecv);
+        let refused = |it| refused_receive(it, qp.cap.max_recv_wr, &qp.context);
+        match &qp.transport {
+            Transport::Rc(rc) => {
+                let posting = admitted.and_then(|()| Ok(rc.posting()?));
+                post_each(
+                    first,
+                    bad,
+                    |wr| wr.next,
+                    posting,
+                    |posting, wr| {
+                        posting.receive(sges(wr.sg_list, wr.num_sge)?, wr.wr_id).map_err(refused)
+                    },
+                )
+            }
+            Transport::Ud(ud) => post_each(
+                first,
+                bad,
+                |wr| wr.next,
+                admitted,
+                |(), wr| ud.receive(sges(wr.sg_list, wr.num_sge)?, wr.wr_id).map_err(refused),
+            ),
+        }
     })
 }
 
@@ -114,6 +155,19 @@ pub(super) unsafe extern "C" fn post_srq_recv(
             },
         )
     })
+}
+
+/// # Safety
+/// The request is for a UD QP, and its address handle is null or live.
+pub(super) unsafe fn destination(wr: &ibv_send_wr) -> Result<Destination> {
+    if !matches!(wr.opcode, IBV_WR_SEND | IBV_WR_SEND_WITH_IMM) {
+        return Err(invalid("a UD queue pair can only send"));
+    }
+    // SAFETY: that is the member of the union which a Send on such a QP fills.
+    unsafe {
+        let ibv_send_wr_ud { ah, remote_qpn: qpn, remote_qkey: qkey } = wr.wr.ud;
+        Ok(Destination { ah: Ah::get(ah)?.0, qpn, qkey })
+    }
 }
 
 /// Hands a request to `post` in the device's form.
@@ -185,7 +239,9 @@ unsafe fn operation(wr: &ibv_send_wr) -> Result<Operation> {
             let swap = Atomic::CompareSwap { compare, compare_mask: all, swap, swap_mask: all };
             Operation::Atomic(word(), swap)
         }
-        IBV_WR_SEND_WITH_IMM => return Err(unsupported("Send with Immediate, which iWARP lacks")),
+        IBV_WR_SEND_WITH_IMM => {
+            Operation::SendImmediate { data: u32::from_be(wr.imm_data), solicited }
+        }
         _ => return Err(invalid("unknown opcode")),
     })
 }

@@ -7,8 +7,8 @@ use std::{
 };
 
 use iwarp_rnic::{
-    Capacity, Device, End, Event, Manager, QpOptions, VerbsQp, fault::Call, limits, lock_order,
-    log, sync::Mutex,
+    Capacity, Device, End, Event, Manager, QpOptions, UdQp, VerbsQp, fault::Call, limits,
+    lock_order, log, sync::Mutex,
 };
 use iwarp_sys::*;
 
@@ -21,13 +21,13 @@ use super::{
 use crate::{
     call::{INVALID, Result, admit, in_out, invalid, pointer, status, unsupported},
     object::Object,
-    process::PerProcess,
+    process::{self, PerProcess},
 };
 
 pub(crate) type Qp = Object<ibv_qp_ex, QpState>;
 
 pub(crate) struct QpState {
-    pub(crate) rnic: VerbsQp<WrId>,
+    pub(crate) transport: Transport,
     pub(crate) reporter: Arc<Reporter>,
     pub(super) signals_all: bool,
     pub(super) cap: ibv_qp_cap,
@@ -37,6 +37,24 @@ pub(crate) struct QpState {
     /// Given up on destruction, even if an identifier still holds the QP for a moment.
     parents: Mutex<lock_order::Leaf, Option<Parents>>,
     pub(crate) context: Arc<Context>,
+}
+
+pub(crate) enum Transport {
+    Rc(VerbsQp<WrId>),
+    Ud(UdQp<WrId>),
+}
+
+impl Transport {
+    pub(crate) fn qpn(&self) -> u32 {
+        match self {
+            Self::Rc(qp) => qp.qpn(),
+            Self::Ud(qp) => qp.qpn(),
+        }
+    }
+
+    pub(crate) fn rc(&self) -> Option<&VerbsQp<WrId>> {
+        if let Self::Rc(qp) = self { Some(qp) } else { None }
+    }
 }
 
 /// For the calls of rdma_cm that name a QP by its number.
@@ -90,9 +108,15 @@ impl Qp {
             semantics: pd.context.settings.semantics,
         };
         let (context, observer) = (pd.context.clone(), reporter.clone());
-        let observer = move |event: Event<'_>| observer.report(event);
-        let rnic =
-            Device::get().create_verbs_qp(options, manager, &context.settings.config, observer)?;
+        let transport = if asked.qp_type == IBV_QPT_UD {
+            let observer =
+                move || observer.report(Event::Ended { end: &End::Aborted, error: None });
+            Transport::Ud(Device::get().create_ud_qp(options, process::gids()?, observer)?)
+        } else {
+            let (config, observer) =
+                (&context.settings.config, move |it: Event<'_>| observer.report(it));
+            Transport::Rc(Device::get().create_verbs_qp(options, manager, config, observer)?)
+        };
         let qp_base = ibv_qp {
             context: context.handle(),
             qp_context: asked.qp_context,
@@ -100,14 +124,14 @@ impl Qp {
             send_cq: asked.send_cq,
             recv_cq: asked.recv_cq,
             srq: asked.srq,
-            qp_num: rnic.qpn(),
+            qp_num: transport.qpn(),
             // libibverbs says so for every device, until the first query or change.
             state: IBV_QPS_RESET,
-            qp_type: IBV_QPT_RC,
+            qp_type: asked.qp_type,
             ..Default::default()
         };
         let state = QpState {
-            rnic,
+            transport,
             reporter,
             signals_all: asked.sq_sig_all != 0,
             cap,
@@ -117,7 +141,7 @@ impl Qp {
             parents: Mutex::new(Some((pd, [sends, receives], srq))),
         };
         let qp = Self::new(ibv_qp_ex { qp_base, ..calls }, state);
-        BY_NUMBER.get().lock().insert(qp.rnic.qpn(), Arc::downgrade(&qp));
+        BY_NUMBER.get().lock().insert(qp.transport.qpn(), Arc::downgrade(&qp));
         qp.reporter.source.name(qp.as_ptr());
         asked.cap = cap;
         Ok(qp)
@@ -138,15 +162,15 @@ fn check_kind(asked: &ibv_qp_init_attr_ex) -> Result<()> {
         IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
     let has_flags = asked.comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS != 0 && asked.create_flags != 0;
     match asked.qp_type {
-        IBV_QPT_RC if asked.comp_mask & !known != 0 || has_flags => {
+        IBV_QPT_RC | IBV_QPT_UD if asked.comp_mask & !known != 0 || has_flags => {
             Err(unsupported("these extended attributes of a queue pair"))
         }
-        IBV_QPT_RC if asked.comp_mask & IBV_QP_INIT_ATTR_PD == 0 => Err(INVALID),
+        IBV_QPT_RC | IBV_QPT_UD if asked.comp_mask & IBV_QP_INIT_ATTR_PD == 0 => Err(INVALID),
         IBV_QPT_RC => Ok(()),
-        IBV_QPT_UD => Err(unsupported("UD queue pairs; iWARP has only RC")),
-        IBV_QPT_UC => Err(unsupported("UC queue pairs; iWARP has only RC")),
-        IBV_QPT_XRC_SEND | IBV_QPT_XRC_RECV => Err(unsupported("XRC; iWARP has only RC")),
-        _ => Err(unsupported("this type of queue pair; iWARP has only RC")),
+        IBV_QPT_UD => process::require_roce("UD queue pairs"),
+        IBV_QPT_UC => Err(unsupported("UC queue pairs")),
+        IBV_QPT_XRC_SEND | IBV_QPT_XRC_RECV => Err(unsupported("XRC")),
+        _ => Err(unsupported("this type of queue pair")),
     }
 }
 
@@ -225,13 +249,16 @@ pub(super) unsafe extern "C" fn create_qp_ex(
 }
 
 pub(super) unsafe extern "C" fn open_xrcd(_: *mut ibv_context, _: *mut c_void) -> *mut c_void {
-    pointer(|| Err(unsupported("XRC; iWARP has only RC")))
+    pointer(|| Err(unsupported("XRC")))
 }
 
 pub(crate) unsafe extern "C" fn ibv_destroy_qp(qp: *mut ibv_qp) -> c_int {
     let close = |qp: &Arc<Qp>| {
-        BY_NUMBER.get().lock().remove(&qp.rnic.qpn());
-        qp.rnic.destroy();
+        BY_NUMBER.get().lock().remove(&qp.transport.qpn());
+        match &qp.transport {
+            Transport::Rc(rc) => rc.destroy(),
+            Transport::Ud(ud) => ud.modify(Some(iwarp_rnic::QpState::Reset), 0)?,
+        }
         qp.tell_owner_of_reset();
         let parents = qp.parents.lock().take();
         drop(parents);

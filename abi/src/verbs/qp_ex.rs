@@ -5,6 +5,7 @@
 
 use std::{
     ffi::{c_int, c_void},
+    mem,
     ops::Range,
     ptr,
 };
@@ -12,7 +13,7 @@ use std::{
 use iwarp_rnic::{Staged, fault::Call, limits};
 use iwarp_sys::*;
 
-use super::{Qp, WrId, post};
+use super::{Qp, Transport, WrId, post};
 use crate::{
     call::{Errno, Result, admit, array, guard, input, invalid, pointer, status, unsupported},
     object::public,
@@ -21,6 +22,7 @@ use crate::{
 const OPERATIONS: u64 = IBV_QP_EX_WITH_RDMA_WRITE
     | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM
     | IBV_QP_EX_WITH_SEND
+    | IBV_QP_EX_WITH_SEND_WITH_IMM
     | IBV_QP_EX_WITH_SEND_WITH_INV
     | IBV_QP_EX_WITH_RDMA_READ
     | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP
@@ -33,8 +35,12 @@ pub(super) fn calls(asked: &ibv_qp_init_attr_ex) -> Result<ibv_qp_ex> {
     if asked.comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS == 0 {
         return Ok(ibv_qp_ex::default());
     }
+    let sends = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
+    if asked.qp_type == IBV_QPT_UD && asked.send_ops_flags & !sends != 0 {
+        return Err(unsupported("anything but Sends on a UD queue pair"));
+    }
     if asked.send_ops_flags & !OPERATIONS != 0 {
-        return Err(unsupported("Send with Immediate, TSO, Flush or Atomic Write"));
+        return Err(unsupported("TSO, Flush or Atomic Write"));
     }
     Ok(ibv_qp_ex {
         wr_start: Some(start),
@@ -50,6 +56,7 @@ pub(super) fn calls(asked: &ibv_qp_init_attr_ex) -> Result<ibv_qp_ex> {
         wr_atomic_fetch_add: Some(fetch_add),
         wr_bind_mw: Some(bind),
         wr_local_inv: Some(invalidate),
+        wr_set_ud_addr: Some(set_ud_addr),
         wr_set_sge: Some(set_sge),
         wr_set_sge_list: Some(set_sge_list),
         wr_set_inline_data: Some(set_inline_data),
@@ -97,11 +104,42 @@ impl Batch {
     }
 
     /// # Safety
-    /// The windows and regions that its requests name are valid.
+    /// The windows, regions and address handles that its requests name are valid.
     unsafe fn post(&mut self, qp: &Qp) -> Result<()> {
         admit(Call::PostSend)?;
         self.error.map_or(Ok(()), Err)?;
-        let mut posting = qp.rnic.posting()?;
+        let refused = |it| post::refused_send(it, qp);
+        let mut staged = mem::take(&mut self.staged);
+        // SAFETY: the caller promises what the requests name, and each builder has filled its
+        // opcode's fields.
+        let outcome = unsafe {
+            match &qp.transport {
+                Transport::Rc(rc) => rc.posting().map_err(Errno::from).and_then(|mut posting| {
+                    self.each(|wr| {
+                        post::translate(wr, qp.signals_all, |wr| {
+                            posting.stage(wr, &mut staged).map_err(refused)
+                        })
+                    })?;
+                    posting.commit(&mut staged);
+                    Ok(())
+                }),
+                Transport::Ud(ud) => ud.send(|datagrams| {
+                    let added = self.each(|wr| {
+                        let to = post::destination(wr)?;
+                        post::translate(wr, qp.signals_all, |wr| {
+                            datagrams.push(wr, to).map_err(refused)
+                        })
+                    });
+                    added.inspect_err(|_| datagrams.clear())
+                }),
+            }
+        };
+        self.staged = staged;
+        outcome
+    }
+
+    /// Hands each request to `take`, with a gather list that lasts for that call.
+    fn each(&mut self, mut take: impl FnMut(&ibv_send_wr) -> Result<()>) -> Result<()> {
         for (wr, data) in &mut self.requests {
             let copy;
             let list = match data {
@@ -114,14 +152,8 @@ impl Batch {
                 }
             };
             (wr.sg_list, wr.num_sge) = (list.as_ptr().cast_mut(), list.len() as c_int);
-            // SAFETY: the list outlives the call, and each builder fills its opcode's fields.
-            unsafe {
-                post::translate(wr, qp.signals_all, |wr| {
-                    posting.stage(wr, &mut self.staged).map_err(|it| post::refused_send(it, qp))
-                })
-            }?;
+            take(wr)?;
         }
-        posting.commit(&mut self.staged);
         Ok(())
     }
 
@@ -227,6 +259,22 @@ fn atomic(opcode: u32, rkey: u32, remote_addr: u64, [compare_add, swap]: [u64; 2
     let mut wr = plain(opcode, 0);
     wr.wr.atomic = ibv_send_wr_atomic { remote_addr, compare_add, swap, rkey };
     wr
+}
+
+unsafe extern "C" fn set_ud_addr(
+    qp: *mut ibv_qp_ex,
+    ah: *mut ibv_ah,
+    remote_qpn: u32,
+    remote_qkey: u32,
+) {
+    let address = |batch: &mut Batch| {
+        let (wr, _) =
+            batch.requests.last_mut().ok_or_else(|| invalid("an address before any request"))?;
+        wr.wr.ud = ibv_send_wr_ud { ah, remote_qpn, remote_qkey };
+        Ok(())
+    };
+    // SAFETY: this thread has called `ibv_wr_start` on `qp`.
+    unsafe { edit(qp, address) }
 }
 
 unsafe extern "C" fn set_sge(qp: *mut ibv_qp_ex, lkey: u32, addr: u64, length: u32) {

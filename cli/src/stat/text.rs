@@ -3,7 +3,7 @@
 use std::fmt;
 
 use iwarp_rnic::{
-    stats::{Connection, Negotiated, Queue, Stats, Traffic},
+    stats::{Connection, Dropped, Negotiated, Queue, Stats, Traffic},
     units::{rough_size, rough_time},
 };
 
@@ -79,6 +79,15 @@ fn traffic(total: &Traffic, rate: Option<&Traffic>) -> String {
 
 fn other_objects(stats: &Stats) -> Vec<String> {
     let mut lines = Vec::new();
+    lines.extend(stats.datagram_qps.iter().map(|it| {
+        let Dropped { malformed, stray, too_long, no_receive, .. } = it.dropped;
+        let (sent, received) = (traffic(&it.sent, None), traffic(&it.received, None));
+        format!(
+            "UD QP {}: {}; sent {sent}; received {received}; dropped {malformed} malformed, {stray} \
+             stray, {too_long} too long, {no_receive} without a receive",
+            it.qp, it.state
+        )
+    }));
     lines.extend(stats.listeners.iter().map(|it| {
         let (handshakes, requests) =
             (counted(it.handshakes, "handshake"), counted(it.undecided, "request"));

@@ -6,6 +6,8 @@
 
 use std::time::{Duration, Instant};
 
+use iwarp_rdmap::WINDOW;
+
 use super::{Connection, Phase};
 use crate::{End, Host, Warning, timers::Timer};
 
@@ -55,7 +57,10 @@ impl<T> Connection<T> {
     /// Whether more may be held. Otherwise TCP is left to push back.
     #[inline]
     pub(super) fn can_hold_more(&self) -> bool {
-        self.stream.held_bytes() <= self.config.hold_limit || self.holding.is_input_finite
+        // A peer that keeps to the window never gets this far, whatever its segments' size.
+        let window = if self.stream.acknowledges() { 2 * WINDOW as usize } else { 0 };
+        self.stream.held_bytes() <= self.config.hold_limit.max(window)
+            || self.holding.is_input_finite
     }
 
     /// Notes that the transport has seen the end of the peer's bytes. What it holds is then
@@ -115,7 +120,7 @@ impl<T> Connection<T> {
             return;
         }
         self.holding.since.get_or_insert(now);
-        self.timers.start_if_stopped(Timer::NoReceive, now, self.config.timeouts.no_receive);
+        self.timers.start_if_stopped(Timer::NoReceive, now, self.no_receive_timeout());
         if !self.holding.has_warned {
             self.timers.start_if_stopped(Timer::NoReceiveWarning, now, WARN_AFTER);
         }

@@ -241,6 +241,7 @@ impl<T> Connection<T> {
 
         let mut accepted = initiator.reply(&self.config, frame)?;
         self.stream.start(accepted.agreement.read_depths);
+        self.agree_on_acknowledgements(&accepted.agreement.private_data);
         let objection = accepted.objection;
         if objection.is_none() {
             accepted.open_gate(&self.config, &mut self.stream, &mut self.hidden);
@@ -256,7 +257,7 @@ impl<T> Connection<T> {
             return Err(End::TerminateSent(Box::new(cause.into())));
         }
         self.fin_delay.heard(now, true);
-        if self.hidden.is_empty() {
+        if self.hidden.is_empty() || self.withholds_rtr {
             self.establish(host);
         }
         Ok(Step::Finished(consumed))

@@ -30,13 +30,11 @@ impl<T> Stream<T> {
                 Some(header.queue)
             }
         };
-        let opcode = Opcode::parse(header.ulp_control())?;
+        let opcode = Opcode::of(&header)?;
         if opcode.queue() != queue {
             return Err(Cause::UNEXPECTED_OPCODE);
         }
-        let overtakes =
-            matches!(opcode, Opcode::ReadResponse | Opcode::AtomicResponse | Opcode::Terminate);
-        if !self.inbound.held.is_empty() && !overtakes {
+        if !self.inbound.held.is_empty() && opcode.is_request() {
             return Ok(None);
         }
 
@@ -46,6 +44,10 @@ impl<T> Stream<T> {
                 let lookup = || host.lookup(header.stag).map(|grant| grant.buffer);
                 self.inbound.receiver.tagged(header, len, lookup)?;
                 Some(Destination::Region(Remote { stag: header.stag, offset: header.offset }))
+            }
+            Header::Tagged(header) if opcode == Opcode::Acknowledge => {
+                let is_valid = self.acknowledges() && header.last && len == 0;
+                Some(is_valid.then_some(Destination::Nowhere).ok_or(Cause::UNEXPECTED_OPCODE)?)
             }
             Header::Tagged(header) => Some(self.admit_read_response(header, len)?),
             Header::Untagged(header) => self.admit_untagged(header, opcode, len, is_first, host)?,

@@ -47,7 +47,14 @@ impl<T> Stream<T> {
                 self.inbound.written = 0;
                 self.received.messages += 1;
                 let solicited = last.opcode.is_solicited();
-                host.delivered(Delivery { len, solicited, invalidated, immediate: None });
+                let send_immediate = last.opcode.is_send_immediate().then_some(header.ulp_data);
+                host.delivered(Delivery {
+                    len,
+                    solicited,
+                    invalidated,
+                    immediate: None,
+                    send_immediate,
+                });
             }
             return Ok(());
         };
@@ -90,8 +97,8 @@ impl<T> Stream<T> {
                 host.delivered(Delivery {
                     len,
                     solicited: opcode.is_solicited(),
-                    invalidated: None,
                     immediate,
+                    ..Delivery::default()
                 });
                 Ok(())
             }

@@ -133,7 +133,7 @@ impl Path for Pipe {
         Ok(())
     }
 
-    fn check_peer(&self) -> io::Result<bool> {
+    fn check_peer(&self, _: Option<Duration>) -> io::Result<bool> {
         Ok(false)
     }
 

@@ -63,8 +63,15 @@ pub(crate) trait Path {
     fn start(&self, dead_peer: Duration) -> io::Result<()>;
 
     /// Fails if the peer's host is dead. Otherwise returns whether to ask again soon, even if
-    /// nothing more is sent.
-    fn check_peer(&self) -> io::Result<bool>;
+    /// nothing more is sent. A host that loses what is sent again and again is dead after
+    /// `retry_limit` already.
+    fn check_peer(&self, retry_limit: Option<Duration>) -> io::Result<bool>;
+
+    /// Lets the bytes of the next send wait for those of the one after, or for a [push](Self::push).
+    /// They leave even if the process stops or dies.
+    fn hold_next_send(&self) {}
+
+    fn push(&self) {}
 
     /// How many of the bytes that have been sent the peer's host does not have yet.
     fn undelivered(&self) -> usize;

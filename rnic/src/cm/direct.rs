@@ -3,15 +3,18 @@
 //! A QP's number holds a TCP port, and its GID is an IP address. Once both have been told of each
 //! other, the one with the lower address and number dials the other, and names both in the
 //! Request's private data.
+//!
+//! InfiniBand has no such set-up, so a program may reset its QP at any point of ours. A connection
+//! that the peer ends before anything has passed is therefore made again.
 
 use std::{
-    io,
-    net::{IpAddr, SocketAddr},
+    io, mem,
+    net::IpAddr,
     sync::{Arc, Weak},
     time::Duration,
 };
 
-use iwarp_cm::{Config, End, ReadDepths, Stage, Wait};
+use iwarp_cm::{ACKNOWLEDGE, Config, End, ReadDepths, Stage};
 
 use crate::{
     carrier::tcp::stream::Tcp,
@@ -20,13 +23,16 @@ use crate::{
         hello::{Hello, Psn},
         qpn::{self, Destination, Qpn},
         request::Incoming,
+        retries::Retries,
     },
     context::Context,
     error::Error,
+    gid::Route,
     limits, lock_order,
     memory::rights::Access,
     progress::timeout::Timeout,
     qp::QueuePair,
+    rc::outbox::StartedOver,
     sync::Mutex,
 };
 
@@ -34,14 +40,19 @@ use crate::{
 const AWAIT_RTS: Duration = Duration::from_millis(2);
 /// How many requests wait for a QP to be ready. Only one can be the right one.
 const MAX_EARLY: usize = 3;
+/// The pause before a connection is made again. It doubles each time, up to the longest.
+const FIRST_PAUSE: Duration = Duration::from_micros(250);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+/// How often within its limit the SQ of an unconnected QP is looked at.
+const CHECKS: u32 = 4;
+
+const ABSENT: &str = "no queue pair with the GID, number and PSN that were given has answered";
 
 /// What a program says of its QP's peer, in the step to RTR.
 #[derive(Debug, Clone, Copy)]
 pub struct PeerPath {
-    /// This side's GID.
-    pub source: IpAddr,
-    /// The peer's.
-    pub destination: IpAddr,
+    /// Between the two GIDs.
+    pub route: Route,
     /// The number of the peer's QP.
     pub dest_qpn: u32,
     /// The PSN that this side expects.
@@ -54,6 +65,8 @@ pub(super) struct Direct<T: Send + 'static> {
     context: Arc<Context>,
     config: Config,
     state: Mutex<lock_order::Direct, State>,
+    /// Apart from the state, whose lock may be held when the QP starts over.
+    restart: Mutex<lock_order::Leaf, Option<Timeout>>,
 }
 
 struct State {
@@ -70,14 +83,19 @@ struct State {
 struct Setup {
     own: (IpAddr, u32),
     peer: (IpAddr, u32),
+    route: Route,
     receive_psn: Psn,
     send_psn: Option<Psn>,
     step: Step,
-    peer_check: Timeout,
+    pause: Duration,
+    /// How long requests wait for a connection, and at how many checks they have been found to.
+    limit: Duration,
+    checks: u32,
+    peer_check: Option<Timeout>,
 }
 
 enum Step {
-    AwaitingRts {
+    Waiting {
         _timeout: Timeout,
     },
     Dialing {
@@ -112,7 +130,7 @@ impl<T: Send + 'static> Direct<T> {
         Arc::new_cyclic(|itself: &Weak<Self>| {
             qpn.group.as_ref().inspect(|group| group.add(qpn.number, itself.clone()));
             let state = State { qpn: Some(qpn), incarnation: 0, setup: None, early: Vec::new() };
-            Self { qp, context, config, state: Mutex::new(state) }
+            Self { qp, context, config, state: Mutex::new(state), restart: Mutex::default() }
         })
     }
 
@@ -126,17 +144,49 @@ impl<T: Send + 'static> Direct<T> {
                 "both queue pairs have to come from ibv_create_qp under iwarp",
             ));
         };
-        let (own, peer) = ((path.source, *number), (path.destination, path.dest_qpn));
+        let (own, peer) =
+            ((path.route.source.ip(), *number), (path.route.destination.ip(), path.dest_qpn));
         if peer < own {
-            group.listen(&self.context, own.0, &self.config)?;
+            group.listen(&self.context, path.route.source, &self.config)?;
         }
-        let step = Step::AwaitingRts { _timeout: self.after(AWAIT_RTS, &state, Self::start)? };
-        let peer_check = self.after(self.config.timeouts.dead_peer, &state, Self::check_peer)?;
-        let receive_psn = Psn::new(path.rq_psn);
-        state.setup = Some(Setup { own, peer, receive_psn, send_psn: None, step, peer_check });
-        self.qp.set_remote_rights(rights);
-        self.qp.use_infiniband_semantics();
+        let step = Step::Waiting { _timeout: self.after(AWAIT_RTS, &state, Self::start)? };
+        let (receive_psn, limit) = (Psn::new(path.rq_psn), Duration::MAX);
+        let (send_psn, pause, checks, peer_check) = (None, FIRST_PAUSE, 0, None);
+        state.setup = Some(Setup {
+            own,
+            peer,
+            route: path.route,
+            receive_psn,
+            send_psn,
+            step,
+            pause,
+            limit,
+            checks,
+            peer_check,
+        });
+        let itself = Arc::downgrade(self);
+        let started_over = move || _ = itself.upgrade().map(|itself| itself.started_over());
+        self.qp.use_infiniband_semantics(StartedOver(Arc::new(started_over)));
+        self.qp.set_attributes(rights, Retries::PATIENT.rnr(), None);
         Ok(())
+    }
+
+    /// Applies the program's attributes. Under rdma_cm the regions' rights alone count.
+    pub(super) fn set_attributes(self: &Arc<Self>, rights: Access, retries: Retries) {
+        let state = &mut *self.state.lock();
+        let Some(setup) = &mut state.setup else { return };
+        let semantics = self.qp.semantics();
+        let (mut rnr, limit) =
+            (retries.rnr(), retries.limit().filter(|_| semantics.obeys_retry_cnt));
+        if !semantics.obeys_rnr_retry {
+            rnr.timer = Duration::MAX;
+        }
+        self.qp.set_attributes(rights, rnr, limit);
+        setup.limit = match semantics.obeys_retry_cnt {
+            true => limit.unwrap_or(Duration::MAX),
+            false => self.config.timeouts.dead_peer,
+        };
+        self.schedule_peer_check(state);
     }
 
     /// The step to RTS.
@@ -148,13 +198,6 @@ impl<T: Send + 'static> Direct<T> {
             return self.fail(io::Error::other("the peer expects another PSN of this queue pair"));
         }
         self.start(&mut state);
-    }
-
-    /// Applies the program's access flags. Under rdma_cm the regions' rights alone count.
-    pub(super) fn set_remote_rights(&self, rights: Access) {
-        if self.state.lock().setup.is_some() {
-            self.qp.set_remote_rights(rights);
-        }
     }
 
     pub(super) fn forget_peer(&self) {
@@ -194,24 +237,57 @@ impl<T: Send + 'static> Direct<T> {
         Ok(Timeout::new(self.context.workers.get()?, wait, move || call(())))
     }
 
+    fn schedule_peer_check(self: &Arc<Self>, state: &mut State) {
+        let Some(period) = state.setup.as_ref().map(|setup| setup.limit / CHECKS) else { return };
+        let is_awaited = matches!(self.qp.stage(), Stage::Idle | Stage::Connecting);
+        let check = is_awaited.then(|| self.after(period, state, Self::check_peer)).transpose();
+        match (check, &mut state.setup) {
+            (Ok(check), Some(setup)) => setup.peer_check = check,
+            (Err(error), _) => self.fail(error),
+            _ => {}
+        }
+    }
+
     /// A peer may take as long as it likes, unless requests are waiting for it.
     fn check_peer(self: &Arc<Self>, state: &mut State) {
-        if !matches!(self.qp.stage(), Stage::Idle | Stage::Connecting) {
+        let Some(setup) = &mut state.setup else { return };
+        let is_awaited = matches!(self.qp.stage(), Stage::Idle | Stage::Connecting);
+        setup.checks = if is_awaited && self.qp.has_sends() { setup.checks + 1 } else { 0 };
+        if setup.checks <= CHECKS {
+            return self.schedule_peer_check(state);
+        }
+        state.setup = None;
+        self.fail(io::Error::new(io::ErrorKind::NotConnected, ABSENT));
+    }
+
+    fn started_over(self: &Arc<Self>) {
+        let itself = Arc::downgrade(self);
+        let call = move || _ = itself.upgrade().map(|itself| itself.pause_and_start());
+        let timeout = self.context.workers.get().map(|it| Timeout::new(it, Duration::ZERO, call));
+        let earlier = mem::replace(&mut *self.restart.lock(), timeout.ok());
+        drop(earlier);
+    }
+
+    fn pause_and_start(self: &Arc<Self>) {
+        let state = &mut *self.state.lock();
+        let Some(Setup { step: Step::Started(_), pause, .. }) = state.setup else { return };
+        if self.qp.stage() != Stage::Idle {
             return;
         }
-        let again = self.after(self.config.timeouts.dead_peer, state, Self::check_peer);
-        match (again, &mut state.setup) {
-            (Ok(again), Some(setup)) if !self.qp.has_sends() => setup.peer_check = again,
-            _ => {
-                state.setup = None;
-                self.fail(End::TimedOut(Wait::Reply));
+        match (self.after(pause, state, Self::start), &mut state.setup) {
+            (Ok(_timeout), Some(setup)) => {
+                (setup.step, setup.pause) =
+                    (Step::Waiting { _timeout }, LONGEST_PAUSE.min(2 * pause));
+                self.schedule_peer_check(state);
             }
+            (Err(error), _) => self.fail(error),
+            _ => {}
         }
     }
 
     fn start(self: &Arc<Self>, state: &mut State) {
         let dialed = self.later(state, |itself, state, tcp| itself.send_hello(state, tcp));
-        let Some(setup @ Setup { step: Step::AwaitingRts { .. }, .. }) = &mut state.setup else {
+        let Some(setup @ Setup { step: Step::Waiting { .. }, .. }) = &mut state.setup else {
             return;
         };
         if setup.peer < setup.own {
@@ -223,8 +299,8 @@ impl<T: Send + 'static> Direct<T> {
             let connected = self.qp.connect_to_itself(&self.config);
             return connected.unwrap_or_else(|error| self.fail(io::Error::other(error)));
         }
-        let local = SocketAddr::new(setup.own.0, 0);
-        let peer = SocketAddr::new(setup.peer.0, qpn::port(setup.peer.1).unwrap_or_default());
+        let Route { source: local, destination: mut peer } = setup.route;
+        peer.set_port(qpn::port(setup.peer.1).unwrap_or_default());
         match self
             .context
             .workers
@@ -240,7 +316,8 @@ impl<T: Send + 'static> Direct<T> {
         let Some(setup) = &mut state.setup else { return };
         setup.step = Step::Started(None);
         let Setup { own: (_, from), peer: (_, to), send_psn, receive_psn, .. } = *setup;
-        let hello = Hello { from, to, send_psn, receive_psn }.encode();
+        let hello =
+            Hello { from, to, send_psn, receive_psn, offers_acknowledgements: true }.encode();
         let mut config = self.config.clone();
         // The Reply comes when the peer's program gets to RTR.
         config.timeouts.handshake = Duration::MAX;
@@ -248,14 +325,16 @@ impl<T: Send + 'static> Direct<T> {
         tcp.and_then(connect).unwrap_or_else(|error| self.fail(error));
     }
 
-    /// If it is ready, accepts the newest request from the peer, and rejects the others.
+    /// If it is ready, accepts the newest request from the peer, and rejects its older ones. Others
+    /// stay, since they may be for this QP's next incarnation.
     fn answer(&self, state: &mut State) {
         let Some(setup @ Setup { step: Step::Listening, .. }) = &mut state.setup else { return };
-        let Some(mut incoming) = state.early.drain(..).rfind(|it| setup.is_answered_by(it)) else {
-            return;
-        };
-        setup.step = Step::Started(Hello::parse(incoming.private_data()).map(|it| it.receive_psn));
-        let accepted = incoming.accept(&self.qp, &self.config, &[]);
+        let newest = state.early.extract_if(.., |it| setup.is_answered_by(it)).last();
+        let Some(mut incoming) = newest else { return };
+        let Some(hello) = Hello::parse(incoming.private_data()) else { return };
+        setup.step = Step::Started(Some(hello.receive_psn));
+        let reply: &[u8] = if hello.offers_acknowledgements { &ACKNOWLEDGE } else { &[] };
+        let accepted = incoming.accept(&self.qp, &self.config, reply);
         accepted.unwrap_or_else(|error| self.fail(io::Error::other(error)));
     }
 

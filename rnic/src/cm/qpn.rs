@@ -6,7 +6,7 @@
 use std::{
     collections::{HashMap, HashSet, hash_map::Entry},
     io, mem,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     sync::{Arc, Weak},
 };
 
@@ -22,6 +22,8 @@ use crate::{
 };
 
 const INDEX_BITS: u32 = 8;
+/// The index that makes the port a UDP port, and the QP a UD QP.
+const DATAGRAM_INDEX: u32 = 0xFF;
 /// 0 and 1 are InfiniBand's management QPs.
 const FIRST: u32 = 2;
 const FIRST_WITH_PORT: u32 = 1024 << INDEX_BITS;
@@ -29,8 +31,13 @@ const FIRST_WITH_PORT: u32 = 1024 << INDEX_BITS;
 pub const MAX_QPS: u32 = FIRST_WITH_PORT - FIRST;
 
 /// The port in a QP's number, if it holds one.
-pub(super) fn port(qpn: u32) -> Option<u16> {
+pub(crate) fn port(qpn: u32) -> Option<u16> {
     (FIRST_WITH_PORT..1 << 24).contains(&qpn).then_some((qpn >> INDEX_BITS) as u16)
+}
+
+/// The number of the UD QP that has this UDP port.
+pub(crate) fn of_datagram_port(port: u16) -> u32 {
+    u32::from(port) << INDEX_BITS | DATAGRAM_INDEX
 }
 
 /// Who will connect a QP.
@@ -48,7 +55,7 @@ pub(super) trait Destination: Send + Sync {
     fn requested(&self, incoming: Incoming);
 }
 
-/// The port of up to 256 QPs. It is only reserved until one of them has to listen.
+/// The port of up to 255 QPs. It is only reserved until one of them has to listen.
 pub(super) struct Group {
     reserved: Port,
     state: Mutex<lock_order::Qpn, GroupState>,
@@ -82,11 +89,11 @@ impl Group {
     pub(super) fn listen(
         self: &Arc<Self>,
         context: &Arc<Context>,
-        address: IpAddr,
+        mut local: SocketAddr,
         config: &Config,
     ) -> io::Result<()> {
-        if let Entry::Vacant(entry) = self.state.lock().listeners.entry(address) {
-            let local = (address, self.reserved.address().port()).into();
+        if let Entry::Vacant(entry) = self.state.lock().listeners.entry(local.ip()) {
+            local.set_port(self.reserved.address().port());
             let (port, group) = (Port::bind(local, PortOptions::default())?, Arc::downgrade(self));
             let observer = move |incoming| _ = group.upgrade().map(|group| group.route(incoming));
             entry.insert(Listener::new(context.clone(), port, config, Arc::new(observer))?);
@@ -168,7 +175,7 @@ impl Table {
             Some(group) => (group, spent),
             None => (Group::reserve()?, 0),
         };
-        if index + 1 < 1 << INDEX_BITS {
+        if index + 1 < DATAGRAM_INDEX {
             self.filling = (Arc::downgrade(&group), index + 1);
         }
         Ok((group.qpn(index), Some(group)))

@@ -15,6 +15,7 @@ use crate::{
     cm::{
         direct::{Direct, PeerPath},
         qpn::Qpn,
+        retries::Retries,
     },
     context::Context,
     error::Error,
@@ -47,6 +48,8 @@ pub struct Modify {
     pub state: Option<QpState>,
     /// What the QP lets its peer do.
     pub remote_rights: Access,
+    /// How long its requests wait, and its peer's.
+    pub retries: Retries,
     /// For the step to RTR of a QP that rdma_cm does not connect.
     pub path: Option<PeerPath>,
     /// For its step to RTS.
@@ -94,6 +97,11 @@ impl<T: Send + 'static> VerbsQp<T> {
         self.progress().cm_depths
     }
 
+    /// Whether its program has given it a peer by `ibv_modify_qp`.
+    pub fn is_direct(&self) -> bool {
+        self.semantics().is_infiniband()
+    }
+
     /// Opens a batch of posts, unless its state forbids them.
     #[inline]
     pub fn posting(&self) -> Result<Posting<'_, T>, Error> {
@@ -137,7 +145,7 @@ impl<T: Send + 'static> VerbsQp<T> {
             (Reset | Init, Init) | (Rts, Rts) => take_step(),
             _ => return Err(Error::Invalid("the queue pair cannot take that step from its state")),
         }
-        self.direct.set_remote_rights(asked.remote_rights);
+        self.direct.set_attributes(asked.remote_rights, asked.retries);
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use crate::{
+    counters::Counts,
     device::Device,
     registry::{DeviceEvent, Entry, Object},
 };
@@ -30,6 +31,17 @@ impl Device {
         let observer: Arc<dyn Object> = Arc::new(Observer(observer));
         let _entry = self.context.registry.enter(Arc::downgrade(&observer));
         Subscription { _observer: observer, _entry }
+    }
+
+    /// From now on, has `observer` told what has passed the port: within half a second, and at exit.
+    /// Only the first call counts.
+    pub fn observe_counts(&self, observer: fn(Counts)) {
+        let _ = self.context.counters.observer.set(observer);
+    }
+
+    /// Has it told now.
+    pub fn flush_counts(&self) {
+        self.context.counters.flush();
     }
 
     /// Whether a fault has made it fail.

@@ -52,6 +52,7 @@ extern "C" fn before_fork() {
             qpns.freeze(),
             opened.lock(),
             context.injector.freeze(),
+            context.counters.freeze(),
             context.workers.freeze(),
             keys.freeze(),
             context.freeze(),

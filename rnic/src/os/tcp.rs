@@ -25,13 +25,18 @@ pub(crate) struct Silence {
     pub(crate) duration: Duration,
     /// The retransmissions or window probes since its last answer.
     pub(crate) probes: u8,
+    pub(crate) retransmissions: u8,
 }
 
 pub(crate) fn silence(socket: BorrowedFd<'_>) -> io::Result<Silence> {
     let info = info(socket)?;
     let millis = info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv);
     let probes = info.tcpi_probes.max(info.tcpi_retransmits);
-    Ok(Silence { duration: Duration::from_millis(millis.into()), probes })
+    Ok(Silence {
+        duration: Duration::from_millis(millis.into()),
+        probes,
+        retransmissions: info.tcpi_retransmits,
+    })
 }
 
 pub(crate) fn stats(socket: BorrowedFd<'_>) -> io::Result<stats::Tcp> {

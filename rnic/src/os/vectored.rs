@@ -79,8 +79,13 @@ impl<'a> Sink<'a> {
 }
 
 #[inline]
-pub(crate) fn send(socket: BorrowedFd<'_>, sources: &[Source<'_>]) -> io::Result<usize> {
-    let (socket, flags) = (socket.as_raw_fd(), libc::MSG_NOSIGNAL);
+pub(crate) fn send(
+    socket: BorrowedFd<'_>,
+    sources: &[Source<'_>],
+    expects_more: bool,
+) -> io::Result<usize> {
+    let more = if expects_more { libc::MSG_MORE } else { 0 };
+    let (socket, flags) = (socket.as_raw_fd(), libc::MSG_NOSIGNAL | more);
     // SAFETY: the kernel only reads the header and the ranges, and each `Source` is readable.
     outcome(unsafe {
         match sources {

@@ -47,6 +47,7 @@ pub(crate) const DIRECT_READS: u32 = 7;
 
 /// The bytes that a connection may move in each direction in one turn: about 300 µs of work.
 pub(crate) const TURN_BUDGET: usize = 1 << 20;
+pub(crate) const DATAGRAMS_PER_TURN: usize = 32;
 pub(crate) const CONNECTIONS_PER_POLL: usize = 16;
 pub(crate) const EVENTS_PER_WAKE_UP: usize = 64;
 /// Few enough that the Requests of those accepted are read before newcomers can displace them.
@@ -82,6 +83,11 @@ pub(crate) const BURST_BYTES: u64 = 256 << 10;
 /// falls to 1 for a program that polls, and rises for one that was left to wait for the deadline.
 pub(crate) const BURST_FIRST_PROMPT: u32 = 2;
 pub(crate) const BURST_MAX_PROMPT: u32 = 1 << 10;
+
+// RIDE: an acknowledgement waits for the answer of a program that has been answering.
+
+/// The longest that it waits, unless the worker stands aside. Then the next poll or check sends it.
+pub(crate) const RIDE_DELAY: Duration = Duration::from_millis(1);
 
 // LIVENESS: a connection that has had traffic is checked until its bytes have been acknowledged.
 

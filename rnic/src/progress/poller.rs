@@ -66,6 +66,7 @@ pub(crate) struct Poller {
     expects_write: AtomicBool,
     /// Whether the program has shown that it would rather sleep than spin.
     sleeps: AtomicBool,
+    has_one_member: AtomicBool,
 }
 
 #[derive(Default)]
@@ -106,6 +107,7 @@ impl Poller {
             has_left_input: false.into(),
             expects_write: false.into(),
             sleeps: false.into(),
+            has_one_member: false.into(),
         }
     }
 
@@ -124,7 +126,7 @@ impl Poller {
             poll_set.update(&source, token, Ready::empty(), Ready::INPUT)?;
         }
         state.members.insert(token, Entry { member, source, interest: Ready::INPUT });
-        state.membership_changed();
+        self.membership_changed(&mut state);
         Ok(())
     }
 
@@ -133,7 +135,17 @@ impl Poller {
         let _ = self.set_interest(token, Ready::empty());
         let mut state = self.state.lock();
         state.members.remove(&token);
-        state.membership_changed();
+        self.membership_changed(&mut state);
+    }
+
+    fn membership_changed(&self, state: &mut State) {
+        (state.hot, state.direct_reads_left) = (state.only_member().cloned(), 0);
+        self.has_one_member.store(state.hot.is_some(), Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn has_one_member(&self) -> bool {
+        self.has_one_member.load(Ordering::Relaxed)
     }
 
     pub(crate) fn set_interest(&self, token: Token, interest: Ready) -> io::Result<()> {
@@ -290,11 +302,6 @@ impl Poller {
 impl State {
     fn only_member(&self) -> Option<&Weak<dyn Member>> {
         self.members.values().next().filter(|_| self.members.len() == 1).map(|entry| &entry.member)
-    }
-
-    fn membership_changed(&mut self) {
-        self.hot = if self.members.len() == 1 { self.only_member().cloned() } else { None };
-        self.direct_reads_left = 0;
     }
 
     #[inline]

@@ -1,6 +1,7 @@
 //! A call that the worker makes after a wait.
 
 use std::{
+    fmt,
     sync::{Arc, Weak},
     time::{Duration, Instant},
 };
@@ -17,7 +18,7 @@ use crate::{
 };
 
 /// Dropping it cancels a call that has not begun, and never waits.
-pub(crate) struct Timeout {
+pub struct Timeout {
     _handler: Arc<dyn Handler>,
 }
 
@@ -45,5 +46,11 @@ impl<F: FnOnce() + Send> Handler for Pending<F> {
         if let Some((_, call)) = due {
             call();
         }
+    }
+}
+
+impl fmt::Debug for Timeout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Timeout").finish_non_exhaustive()
     }
 }

@@ -111,7 +111,7 @@ impl SendQueue {
                 Err(Error::Invalid("an atomic needs a buffer of exactly 8 bytes"))
             }
             Operation::Immediate { write: None, .. } if len > 0 => {
-                Err(Error::Invalid("iWARP has no Send with immediate data; use a Write"))
+                Err(Error::Invalid("Immediate Data has no payload; use a Send with Immediate"))
             }
             _ => Ok((operation, local, len)),
         }
@@ -192,7 +192,7 @@ impl Local {
 #[inline]
 fn kind_of(operation: Operation) -> Kind {
     match operation {
-        Operation::Send { .. } => Kind::Send,
+        Operation::Send { .. } | Operation::SendImmediate { .. } => Kind::Send,
         Operation::Read(_) => Kind::Read,
         Operation::Atomic(_, Atomic::FetchAdd { .. }) => Kind::FetchAdd,
         Operation::Atomic(..) => Kind::CompareSwap,

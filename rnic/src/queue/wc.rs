@@ -26,6 +26,10 @@ pub struct WorkCompletion<T> {
     pub invalidated: Option<Stag>,
     /// What a received Immediate Data message carried. The receive's buffer is untouched.
     pub immediate: Option<[u8; 8]>,
+    /// What came with a Send with Immediate.
+    pub send_immediate: Option<u32>,
+    /// The QP that a datagram came from. The receive then begins with its GRH.
+    pub source_qpn: Option<u32>,
 }
 
 impl<T> WorkCompletion<T> {
@@ -33,7 +37,18 @@ impl<T> WorkCompletion<T> {
     #[inline]
     pub fn new(wr_id: T, kind: Kind, status: Status, qpn: u32) -> Self {
         let (len, solicited, invalidated, immediate) = (0, false, None, None);
-        Self { wr_id, kind, status, len, qpn, solicited, invalidated, immediate }
+        Self {
+            wr_id,
+            kind,
+            status,
+            len,
+            qpn,
+            solicited,
+            invalidated,
+            immediate,
+            send_immediate: None,
+            source_qpn: None,
+        }
     }
 }
 
@@ -41,7 +56,7 @@ impl<T> WorkCompletion<T> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Kind {
-    /// Any of the four Sends.
+    /// Any kind of Send.
     Send,
     /// A Write, Immediate Data, or both.
     Write,
@@ -63,7 +78,8 @@ pub enum Kind {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Status {
-    /// It finished. For a Send or Write that means only that the transport has taken it.
+    /// It finished. Unless the QP follows InfiniBand, that of a Send or Write means only that the
+    /// transport has taken it.
     Success,
     /// The connection ended first.
     Flushed,

@@ -22,7 +22,8 @@ use crate::{
     },
     rc::{
         coalesce::Burst,
-        host::{Host, Protocol, Session},
+        event::is_peer_loss,
+        host::{Host, Protocol, Report, Session},
         linger::{self, Closer},
         link::{Drivers, Link},
     },
@@ -112,7 +113,8 @@ impl<T> Connection<T> {
     #[inline]
     pub(super) fn poller_turn(&mut self, may_park: bool) -> bool {
         self.host.session.write_spin.polled();
-        self.is_open_to_pollers() && self.turn(Ready::INPUT | Ready::OUTPUT, may_park).received
+        self.is_open_to_pollers()
+            && self.turn(Ready::INPUT | Ready::OUTPUT, may_park, true).received
     }
 
     /// A responder's RTR is left to the worker, which then reports ESTABLISHED and later connection
@@ -127,7 +129,7 @@ impl<T> Connection<T> {
             self.protocol.peer_has_stopped();
         }
         let awaited_write = self.host.session.write_spin.awaits_write();
-        let Activity { received, sent } = self.turn(ready, self.is_open_to_pollers());
+        let Activity { received, sent } = self.turn(ready, self.is_open_to_pollers(), false);
         let write_spin = &mut self.host.session.write_spin;
         if awaited_write && !write_spin.awaits_write() {
             write_spin.spin.add_credit();
@@ -138,20 +140,22 @@ impl<T> Connection<T> {
 
     /// Does what the carrier may be ready for.
     #[inline]
-    fn turn(&mut self, ready: Ready, may_park: bool) -> Activity {
+    fn turn(&mut self, ready: Ready, may_park: bool, is_poll: bool) -> Activity {
         let Some(link) = &mut self.link else { return Activity::default() };
         let (protocol, host) = (&mut self.protocol, &mut self.host);
         let has_parked = may_park && link.park();
         self.burst.end();
+        link.stop_waiting_for_ride();
         let received = ready != Ready::OUTPUT && link.receive(protocol, host);
         let sends = link.has_output(protocol) && (ready != Ready::INPUT || !link.is_blocked());
+        let sent = sends && protocol.stream().has_messages();
         if sends {
-            link.transmit(protocol, host);
+            link.respond(protocol, host, is_poll);
         }
         if has_parked || received || sends || link.faulty().is_some() {
             self.update();
         }
-        Activity { received, sent: sends }
+        Activity { received, sent }
     }
 
     /// Spins for the peer's next Write, if that pays, until any input comes or the QP `is_wanted`
@@ -165,11 +169,15 @@ impl<T> Connection<T> {
         if host.session.write_spin.spin.pays() && link.may_spin() && !link.has_output(protocol) {
             // If this fails, the worker is woken in vain. The update below undoes it.
             let _ = link.watch.set_interest(Ready::empty());
+            link.stop_waiting_for_ride();
             let _ = (0..SPIN_LOOKS).any(|_| link.receive(protocol, host) || is_wanted());
             let write_spin = &mut host.session.write_spin;
             write_spin.spin.finished(!write_spin.awaits_write());
             link.is_parked &= !write_spin.awaits_write();
-            self.send_and_update();
+            if !link.is_blocked() {
+                link.respond(protocol, host, true);
+            }
+            self.update();
         }
     }
 
@@ -183,7 +191,7 @@ impl<T> Connection<T> {
     /// Unparks it in the worker's thread, and returns whether input was waiting.
     pub(super) fn take_over(&mut self) -> bool {
         let received = self.link.as_ref().is_some_and(|link| link.is_parked)
-            && self.turn(Ready::INPUT | Ready::OUTPUT, false).received;
+            && self.turn(Ready::INPUT | Ready::OUTPUT, false, false).received;
         self.unpark();
         received
     }
@@ -192,7 +200,8 @@ impl<T> Connection<T> {
         let Some(link) = &mut self.link else { return };
         link.watch.clear_deadline();
         self.burst.expire(now);
-        link.check_liveness(now);
+        link.stop_waiting_for_ride();
+        link.check_liveness(now, self.host.session.retry_limit);
         if link.faulty().is_some() {
             link.receive(&mut self.protocol, &mut self.host);
             link.transmit(&mut self.protocol, &mut self.host);
@@ -202,6 +211,7 @@ impl<T> Connection<T> {
             link.receive(&mut self.protocol, &mut self.host);
             self.protocol.handle_timeout(now);
         }
+        self.count();
         self.send_and_update();
     }
 
@@ -313,7 +323,13 @@ impl<T> Connection<T> {
     }
 
     fn close(&mut self) {
+        self.count();
         let mut link = self.link.take();
+        if link.as_ref().is_some_and(|link| !link.is_reset) && self.start_over() {
+            return;
+        }
+        self.host.session.reports_peer_loss |= self.protocol.stream().has_failed_request()
+            || !self.protocol.end().is_some_and(is_peer_loss);
         let unsent = link.as_mut().and_then(Link::take_unsent);
         let rest = self.protocol.close(unsent, clock::now(), &mut self.host);
         // The link's watch outlives the start of the linger, so an exit finds one or the other.
@@ -329,14 +345,33 @@ impl<T> Connection<T> {
         }
     }
 
+    /// Becomes idle with its requests, if InfiniBand's rules allow that. Returns whether it has.
+    fn start_over(&mut self) -> bool {
+        let Host { session, scope, outbox, .. } = &mut self.host;
+        let has_started_over = session.started_over.is_some()
+            && !session.reports_peer_loss
+            && self.protocol.start_over(scope.pd.keys().unlisted());
+        if has_started_over {
+            (session.report, session.faults) = (Report::Nothing, None);
+            outbox.started_over.clone_from(&session.started_over);
+        }
+        has_started_over
+    }
+
     /// Sends what the carrier takes, and ends the connection for the reason given.
     pub(crate) fn abort(&mut self, end: End) {
+        // An adapter would have acknowledged what has arrived.
+        if let Some(link) = self.link.as_mut().filter(|_| self.protocol.stream().acknowledges()) {
+            link.stop_waiting_for_ride();
+            link.receive(&mut self.protocol, &mut self.host);
+        }
         self.transmit();
         self.host.session.reports_peer_loss |= matches!(end, End::Aborted);
+        let instead = matches!(end, End::Aborted).then_some(End::Aborted);
         self.protocol.fail(end);
         self.update();
         self.protocol.drop_held();
-        self.host.report_deferred_end();
+        self.host.report_deferred_end(instead.as_ref());
     }
 
     /// The same without completions or events.

@@ -1,6 +1,7 @@
 //! What a QP tells its observer.
 
 use iwarp_cm::{Agreement, End, Wait};
+use iwarp_rdmap::Cause;
 
 use crate::{carrier::stream::Addresses, rc::semantics::Semantics};
 
@@ -37,12 +38,23 @@ impl QpError {
         match end {
             _ if end.is_orderly() => None,
             // As in Linux, rdma_cm's DISCONNECTED alone tells of a peer that has gone.
-            End::Transport(_) | End::Interrupted(_) | End::TimedOut(Wait::Disconnect) => {
-                semantics.defers_peer_loss.then_some(Self::Fatal)
-            }
+            End::Transport(_) | End::Interrupted(_) | End::TimedOut(Wait::Disconnect) => None,
+            // On InfiniBand, the failed request does.
+            _ if semantics.defers_peer_loss && is_peer_loss(end) => None,
             End::TerminateSent(it) if it.cause.is_protection_error() => Some(Self::Access),
             End::TerminateSent(it) if it.blames_a_message() => Some(Self::Request),
             _ => Some(Self::Fatal),
         }
+    }
+}
+
+/// Whether an InfiniBand QP would notice nothing of this end until it sends. It does not notice that
+/// the peer has given up waiting for a receive, either.
+pub(super) fn is_peer_loss(end: &End) -> bool {
+    match end {
+        End::Closed | End::Transport(_) | End::Interrupted(_) => true,
+        End::Rejected { .. } | End::TerminateReceived(_) => true,
+        End::TerminateSent(terminate) => terminate.cause == Cause::NO_BUFFER,
+        _ => false,
     }
 }

@@ -1,7 +1,13 @@
 //! Carrying out what the protocol crates decide: this is where their descriptors meet memory and
 //! queues.
 
-use std::{io::ErrorKind::ConnectionRefused, mem, net::SocketAddr, sync::Arc, time::Instant};
+use std::{
+    io::ErrorKind::ConnectionRefused,
+    mem,
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use iwarp_cm::{Agreement, End, ReadDepths};
 use iwarp_mpa::FpduWriter;
@@ -13,6 +19,7 @@ use iwarp_rdmap::{
 use crate::{
     carrier::stream::Addresses,
     context::Context,
+    counters::Counts,
     fault::names::Op,
     log,
     memory::{
@@ -29,9 +36,9 @@ use crate::{
     },
     rc::{
         batch::References,
-        event::QpError,
+        event::{QpError, is_peer_loss},
         faults::Faults,
-        outbox::Outbox,
+        outbox::{Outbox, StartedOver},
         semantics::Semantics,
         strict::{self, Strict},
     },
@@ -53,7 +60,7 @@ pub(crate) struct Host<T> {
 }
 
 /// What concerns the current connection only.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(crate) struct Session {
     pub(crate) addresses: Option<Addresses>,
     /// When it got its first carrier.
@@ -65,6 +72,12 @@ pub(crate) struct Session {
     fault: Option<Box<str>>,
     /// Whether the end will be reported as soon as it comes, whatever the semantics.
     pub(super) reports_peer_loss: bool,
+    /// Under InfiniBand's rules: whom to tell of a fresh start, and how long a silent host may
+    /// keep a request waiting.
+    pub(crate) started_over: Option<StartedOver>,
+    pub(crate) retry_limit: Option<Duration>,
+    /// What the port's counters have of its traffic.
+    pub(super) counted: Counts,
     pub(super) write_spin: WriteSpin,
     /// Once any fault has been ordered.
     pub(super) faults: Option<Box<Faults>>,
@@ -176,10 +189,10 @@ impl<T> Host<T> {
         }
     }
 
-    /// Reports the loss of the peer, if that has been deferred.
-    pub(super) fn report_deferred_end(&mut self) {
+    /// Reports the loss of the peer, if that has been deferred, or an end `instead` of it.
+    pub(super) fn report_deferred_end(&mut self, instead: Option<&End>) {
         match mem::take(&mut self.session.report) {
-            Report::Deferred(end) => self.report_end(&end, true),
+            Report::Deferred(end) => self.report_end(instead.unwrap_or(&end), true),
             other => self.session.report = other,
         }
     }
@@ -268,7 +281,7 @@ impl<T> iwarp_rdmap::Host for Host<T> {
     fn dooms(&mut self, request: &mut Request<Wqe<T>>, carried: u64) -> bool {
         let Some(faults) = &mut self.session.faults else { return false };
         let op = match request.operation {
-            Operation::Send { .. } => Op::Send,
+            Operation::Send { .. } | Operation::SendImmediate { .. } => Op::Send,
             Operation::Read(_) => Op::Read,
             Operation::Atomic(..) => Op::Atomic,
             _ => Op::Write,
@@ -291,9 +304,16 @@ impl<T> iwarp_rdmap::Host for Host<T> {
     #[inline]
     fn delivered(&mut self, delivery: Delivery) {
         let Some(wr_id) = self.receiver.finish() else { return };
-        let Delivery { len, solicited, invalidated, immediate, .. } = delivery;
+        let Delivery { len, solicited, invalidated, immediate, send_immediate, .. } = delivery;
         let completion = WorkCompletion::new(wr_id, Kind::Receive, Status::Success, self.qpn);
-        self.complete(WorkCompletion { len, solicited, invalidated, immediate, ..completion });
+        self.complete(WorkCompletion {
+            len,
+            solicited,
+            invalidated,
+            immediate,
+            send_immediate,
+            ..completion
+        });
     }
 
     #[inline]
@@ -389,11 +409,7 @@ impl<T> iwarp_cm::Host for Host<T> {
     }
 
     fn ended(&mut self, end: &End, was_established: bool) {
-        let has_peer_left = matches!(
-            end,
-            End::Closed | End::Transport(_) | End::Interrupted(_) | End::Rejected { .. }
-        );
-        if has_peer_left && self.defers_peer_loss() && self.session.addresses.is_some() {
+        if is_peer_loss(end) && self.defers_peer_loss() && self.session.addresses.is_some() {
             self.receiver.stop_waiting();
             self.session.report = Report::Deferred(Box::new(end.clone()));
         } else {

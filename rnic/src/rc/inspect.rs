@@ -6,6 +6,7 @@ use iwarp_cm::{Agreement, Revision, Role, Stage, Wait};
 
 use crate::{
     carrier::stream::Stream,
+    counters::Counts,
     os::clock,
     rc::connection::Connection,
     stats::{self, Negotiated, Queue, Traffic},
@@ -20,7 +21,6 @@ impl<T> Connection<T> {
         let (sends, receives) =
             (self.host.outbox.unpolled_sends(), self.host.outbox.unpolled_receives());
         let (protocol, host) = (&self.protocol, &self.host);
-        let traffic = |it: iwarp_rdmap::Traffic| Traffic { bytes: it.bytes, messages: it.messages };
         let queue = |depth, fill: usize| Queue { depth, fill: fill as u32 };
         let mut stats = stats::Connection {
             qp: host.qpn,
@@ -50,6 +50,14 @@ impl<T> Connection<T> {
         }
         stats.waiting = self.waits(&stats, sends - host.outbox.unsignaled() + receives);
         stats
+    }
+
+    /// Brings the port's counters up to date.
+    pub(super) fn count(&mut self) {
+        let stream = self.protocol.stream();
+        let (sent, received) = (traffic(stream.sent()), traffic(stream.received()));
+        let now = Counts { sent, received, ..Counts::default() };
+        self.host.context.counters.add(self.host.session.counted.advance_to(now));
     }
 
     /// The likeliest cause of a hang comes first.
@@ -99,6 +107,10 @@ impl<T> Connection<T> {
         waits.extend(last);
         waits
     }
+}
+
+fn traffic(it: iwarp_rdmap::Traffic) -> Traffic {
+    Traffic { bytes: it.bytes, messages: it.messages }
 }
 
 fn negotiated(agreement: &Agreement) -> Negotiated {

@@ -163,7 +163,7 @@ impl State {
             return false;
         }
         if let Some(renewal) = renewal.filter(|_| !self.watch.worker().is_exiting())
-            && self.carrier.path().check_peer().is_ok()
+            && self.carrier.path().check_peer(None).is_ok()
         {
             self.deadline = now + renewal;
             return true;

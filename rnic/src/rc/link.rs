@@ -18,7 +18,7 @@ use crate::{
     os::clock,
     progress::{
         handover::Handover,
-        policy::{LIVENESS_PERIOD, TURN_BUDGET},
+        policy::{LIVENESS_PERIOD, RIDE_DELAY, TURN_BUDGET},
         poll_set::Ready,
         poller::{Member, Poller},
         watch::Watch,
@@ -26,6 +26,7 @@ use crate::{
     },
     rc::{
         host::{Host, Protocol},
+        ride::Ride,
         rx::Rx,
         tx::Tx,
     },
@@ -54,6 +55,7 @@ pub(super) struct Link {
     pollers: ArrayVec<Arc<Poller>, 2>,
     /// What the pollers wait for.
     interest: Ready,
+    ride: Ride,
     rx: Rx,
     tx: Tx,
     /// Whether nothing more can be sent, and why. That is reported behind what has arrived.
@@ -69,6 +71,7 @@ impl Link {
         host: &Host<T>,
     ) -> io::Result<Self> {
         carrier.path().start(config.timeouts.dead_peer)?;
+        host.context.counters.prepare()?;
         host.context.workers.allow_for_linger(config.timeouts.linger);
         let mut link = Self {
             watch: Watch::new(
@@ -85,6 +88,7 @@ impl Link {
             liveness_check: None,
             pollers: ArrayVec::new(),
             interest: Ready::INPUT,
+            ride: Ride::default(),
             rx: Rx::default(),
             tx: Tx::default(),
             is_broken: false,
@@ -157,10 +161,40 @@ impl Link {
         }
     }
 
-    /// The same for a post, whose time is no gap in the program's polling.
+    /// The same after input. `may_wait` says that the program is about to see that input.
+    #[inline]
+    pub(super) fn respond<T>(
+        &mut self,
+        protocol: &mut Protocol<T>,
+        host: &mut Host<T>,
+        may_wait: bool,
+    ) {
+        let stream = protocol.stream();
+        if stream.owes_acknowledgement() && !stream.has_messages() && !self.tx.is_blocked() {
+            // A fault may keep the bytes from the carrier, and the hint would meet later ones.
+            let may_wait = may_wait && self.faulty().is_none() && protocol.has_output();
+            if self.ride.acknowledges(may_wait) {
+                self.carrier.path().hold_next_send();
+            }
+        }
+        self.transmit(protocol, host);
+    }
+
+    /// Sends an acknowledgement that has waited in vain for something to ride on.
+    #[inline]
+    pub(super) fn stop_waiting_for_ride(&mut self) {
+        if self.ride.missed() {
+            self.carrier.path().push();
+        }
+    }
+
+    /// Sends for a post, whose time is no gap in the program's polling.
     #[inline]
     pub(super) fn transmit_posted<T>(&mut self, protocol: &mut Protocol<T>, host: &mut Host<T>) {
         let started = self.is_parked.then(clock::now);
+        if self.has_output(protocol) {
+            self.ride.answered();
+        }
         self.transmit(protocol, host);
         if let Some(sending) = started.map(|started| clock::now() - started) {
             self.pollers.iter().for_each(|poller| poller.discount(sending));
@@ -185,9 +219,9 @@ impl Link {
         });
     }
 
-    pub(super) fn check_liveness(&mut self, now: Instant) {
+    pub(super) fn check_liveness(&mut self, now: Instant, retry_limit: Option<Duration>) {
         if self.liveness_check.take_if(|due| *due <= now).is_some() && !self.is_broken {
-            match self.carrier.path().check_peer() {
+            match self.carrier.path().check_peer(retry_limit) {
                 Ok(true) => self.schedule_liveness_check(),
                 Ok(false) => {}
                 Err(error) => self.break_off(error),
@@ -252,6 +286,12 @@ impl Link {
                 faulty.prepare_to_wait(protocol.wants_input(), self.has_output(protocol));
             (interest, hang_up) = (Ready::of(input, output), hang_up && !faulty.is_stalled());
             deadline.into_iter().chain(self.fault_check).for_each(|it| self.watch.wake_by(it));
+        }
+        // Any poll reaches the only member of a CQ, and the worker takes over when polling stops.
+        if self.ride.is_waiting
+            && !(self.is_parked && self.pollers.iter().all(|it| it.has_one_member()))
+        {
+            self.watch.wake_by(clock::now() + RIDE_DELAY);
         }
         if mem::replace(&mut self.interest, interest) != interest {
             let token = self.watch.token();

@@ -174,6 +174,10 @@ impl<T: Send> Object for QpLock<T> {
         stats.connections.push(self.lock().stats());
     }
 
+    fn count(&self) {
+        self.lock().count();
+    }
+
     fn announce_established(&self) -> bool {
         let mut connection = self.lock();
         connection.host.announce_established();

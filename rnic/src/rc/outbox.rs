@@ -29,6 +29,10 @@ use crate::{
 
 pub(crate) type Observer = Arc<dyn Fn(Event<'_>) + Send + Sync>;
 
+/// Tells whoever connects a QP that it is idle again.
+#[derive(Clone)]
+pub(crate) struct StartedOver(pub(crate) Arc<dyn Fn() + Send + Sync>);
+
 type Ended = Box<(End, Option<QpError>)>;
 
 pub(crate) struct Outbox<T> {
@@ -48,6 +52,7 @@ pub(crate) struct Outbox<T> {
     /// The completions that wait for those threads, and how many of them are receives.
     waiting: (VecDeque<WorkCompletion<T>>, usize),
     ended: Option<Ended>,
+    pub(super) started_over: Option<StartedOver>,
     /// Under strict rules: the unsignaled requests that have finished since the last completion,
     /// as they would be flushed.
     unsignaled: Vec<WorkCompletion<T>>,
@@ -62,6 +67,7 @@ pub(super) struct Early<T> {
 pub(super) struct Late<T> {
     notices: [Option<Notices<T>>; 2],
     ended: Option<(Observer, Ended)>,
+    started_over: Option<StartedOver>,
 }
 
 impl<T> Outbox<T> {
@@ -84,6 +90,7 @@ impl<T> Outbox<T> {
             delivering: 0,
             waiting: Default::default(),
             ended: None,
+            started_over: None,
             unsignaled: Vec::new(),
         }
     }
@@ -195,6 +202,7 @@ impl<T> Outbox<T> {
             || self.sends.has_notices()
             || self.receives.has_notices()
             || self.ended.is_some()
+            || self.started_over.is_some()
     }
 
     /// Completions wait until it has been [delivered](Self::early_delivered).
@@ -233,6 +241,7 @@ impl<T> Outbox<T> {
         Late {
             notices: [self.sends.take_notices(), self.receives.take_notices()],
             ended: ended.and_then(|it| Some((self.observer.clone()?, it))),
+            started_over: self.started_over.take(),
         }
     }
 }
@@ -256,6 +265,7 @@ impl<T> Late<T> {
         if let Some((observer, ended)) = self.ended {
             contain_panic(|| observer(Event::Ended { end: &ended.0, error: ended.1 }));
         }
+        self.started_over.inspect(|StartedOver(call)| call());
     }
 }
 

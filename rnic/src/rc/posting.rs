@@ -120,7 +120,7 @@ impl<'a, T> Posting<'a, T> {
         host.session.write_spin.posted();
         protocol.post(request, host);
         if protocol.stage() == Stage::Closed {
-            host.report_deferred_end();
+            host.report_deferred_end(None);
         }
         self.rings_doorbell = true;
     }

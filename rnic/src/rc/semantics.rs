@@ -3,9 +3,7 @@
 use std::time::Duration;
 
 use iwarp_cm::Config;
-
-/// The `rnr_retry` that never gives up.
-const RNR_RETRY_FOR_EVER: u8 = 7;
+use iwarp_rdmap::RNR_RETRY_FOR_EVER;
 
 /// How a queue behaves. The rest of the code asks this, and not who its user is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,13 +24,16 @@ pub struct Semantics {
     pub withdraws_completions: bool,
     /// A Send waits for its receive for ever if the program's `rnr_retry` says so.
     pub obeys_rnr_retry: bool,
-    /// A signaled Write completes only once the peer has placed it.
+    /// The program's `timeout` and `retry_cnt` say how long a request waits for an absent peer.
+    pub(crate) obeys_retry_cnt: bool,
+    /// A signaled Write completes only once it is placed, even if the peer acknowledges nothing.
     pub(crate) confirms_writes: bool,
-    /// When the peer goes away, receives stay posted. The end is reported once a send has failed,
-    /// and then as a fatal error.
+    /// When the peer goes away, receives stay posted. The end is reported once a send has failed.
     pub(crate) defers_peer_loss: bool,
     /// It is as unforgiving as any adapter, in the ways that the methods below say.
     pub(crate) is_strict: bool,
+    /// The program takes the device for a RoCE adapter.
+    pub(crate) mimics_roce: bool,
 }
 
 impl Semantics {
@@ -45,9 +46,11 @@ impl Semantics {
         extends_linger: false,
         withdraws_completions: false,
         obeys_rnr_retry: false,
+        obeys_retry_cnt: false,
         confirms_writes: false,
         defers_peer_loss: false,
         is_strict: false,
+        mimics_roce: false,
     };
 
     /// For programs that were written for an adapter.
@@ -59,9 +62,11 @@ impl Semantics {
         extends_linger: true,
         withdraws_completions: true,
         obeys_rnr_retry: true,
+        obeys_retry_cnt: true,
         confirms_writes: false,
         defers_peer_loss: false,
         is_strict: false,
+        mimics_roce: false,
     };
 
     /// With InfiniBand's rules or without. A QP that is connected by `ibv_modify_qp` has them.
@@ -88,7 +93,7 @@ impl Semantics {
     /// Whether the rules of `rc/strict` apply. They are iWARP's, and not InfiniBand's.
     #[inline]
     pub(crate) fn is_strict_iwarp(self) -> bool {
-        self.is_strict && !self.is_infiniband()
+        self.is_strict && !self.is_infiniband() && !self.mimics_roce
     }
 
     /// Fits `config` to a program that has given this `rnr_retry`, or none.

@@ -6,8 +6,10 @@ mod source {
     pub(crate) mod carrier;
     pub(crate) mod cm;
     pub(crate) mod context;
+    pub(crate) mod counters;
     pub(crate) mod error;
     pub(crate) mod fault;
+    pub(crate) mod gid;
     pub(crate) mod injector;
     pub(crate) mod limits;
     pub(crate) mod lock_order;

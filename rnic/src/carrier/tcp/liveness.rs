@@ -17,6 +17,8 @@ use crate::os::tcp;
 
 /// Before Linux 6.15, window probes can be two minutes apart, so silence alone proves nothing.
 const MIN_PROBES: u8 = 2;
+/// These take three seconds. The silence may have begun long before, on an idle connection.
+const MIN_RETRANSMISSIONS: u8 = 4;
 
 #[derive(Debug)]
 pub(super) struct Liveness {
@@ -42,12 +44,14 @@ impl Liveness {
     }
 
     /// Fails if the host is dead. Otherwise returns whether bytes are in flight.
-    pub(super) fn check(&self, socket: &Socket) -> io::Result<bool> {
+    pub(super) fn check(&self, socket: &Socket, retry_limit: Option<Duration>) -> io::Result<bool> {
         if tcp::unacknowledged(socket.as_fd()).unwrap_or(0) == 0 {
             return Ok(false);
         }
         let Ok(silence) = tcp::silence(socket.as_fd()) else { return Ok(true) };
-        if silence.duration >= self.limit && silence.probes >= MIN_PROBES {
+        let is_lost = silence.retransmissions >= MIN_RETRANSMISSIONS
+            && retry_limit.is_some_and(|limit| silence.duration >= limit);
+        if is_lost || silence.duration >= self.limit && silence.probes >= MIN_PROBES {
             // The kernel may as well give up soon, once the socket is closed.
             self.is_backoff_limited.store(false, Ordering::Relaxed);
             return Err(io::Error::from_raw_os_error(libc::ETIMEDOUT));

@@ -34,6 +34,7 @@ pub struct Tcp {
     addresses: Addresses,
     liveness: OnceLock<Liveness>,
     has_sent_fin: AtomicBool,
+    holds_next_send: AtomicBool,
 }
 
 impl Tcp {
@@ -50,7 +51,8 @@ impl Tcp {
 
     pub(super) fn new(socket: Socket, peer: SocketAddr) -> io::Result<Self> {
         let addresses = Addresses { local: local_address(&socket)?, peer };
-        Ok(Self { socket, addresses, liveness: OnceLock::new(), has_sent_fin: false.into() })
+        let (liveness, has_sent_fin, holds_next_send) = Default::default();
+        Ok(Self { socket, addresses, liveness, has_sent_fin, holds_next_send })
     }
 
     /// How dialing has ended, once the socket is writable.
@@ -66,7 +68,9 @@ pub(super) fn local_address(socket: &Socket) -> io::Result<SocketAddr> {
 impl Stream for Tcp {
     #[inline]
     fn send(&self, sources: &[Source<'_>]) -> io::Result<usize> {
-        vectored::send(self.socket.as_fd(), sources)
+        let expects_more = self.holds_next_send.load(Ordering::Relaxed);
+        self.holds_next_send.store(false, Ordering::Relaxed);
+        vectored::send(self.socket.as_fd(), sources, expects_more)
     }
 
     #[inline]
@@ -108,8 +112,17 @@ impl Path for Tcp {
         Ok(())
     }
 
-    fn check_peer(&self) -> io::Result<bool> {
-        self.liveness.get().map_or(Ok(false), |liveness| liveness.check(&self.socket))
+    fn check_peer(&self, retry_limit: Option<Duration>) -> io::Result<bool> {
+        self.liveness.get().map_or(Ok(false), |liveness| liveness.check(&self.socket, retry_limit))
+    }
+
+    fn hold_next_send(&self) {
+        self.holds_next_send.store(true, Ordering::Relaxed);
+    }
+
+    /// See tcp(7). If this fails, the kernel's own timer sends them.
+    fn push(&self) {
+        let _ = self.socket.set_tcp_nodelay(true);
     }
 
     fn undelivered(&self) -> usize {

@@ -184,6 +184,9 @@ impl Requests {
             Action::Transfer(Operation::Immediate { .. }, _) => {
                 return Err(Error::Unsupported("Immediate Data"));
             }
+            Action::Transfer(Operation::SendImmediate { .. }, _) => {
+                return Err(Error::Unsupported("Send with Immediate"));
+            }
             Action::Transfer(Operation::Atomic(..), _) => {
                 return Err(Error::Unsupported("atomics"));
             }

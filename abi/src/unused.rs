@@ -1,0 +1,43 @@
+//! The hint for a program that looks at the device and then does without it.
+
+use std::sync::{
+    OnceLock,
+    atomic::{AtomicBool, Ordering},
+};
+
+use iwarp_rnic::Generation;
+use tracing::level_filters::LevelFilter;
+
+const HINT: &str = "iwarp: the program has looked at the RDMA device and left it unused; if it \
+    takes only InfiniBand or RoCE, run it with --mimic roce\n";
+/// Looking is all that these are for.
+const VIEWERS: [&str; 2] = ["ibv_devices", "ibv_devinfo"];
+
+/// The process that has looked. Its children have not.
+static VIEWER: OnceLock<Generation> = OnceLock::new();
+static IS_USED: AtomicBool = AtomicBool::new(false);
+
+pub(crate) fn looked() {
+    VIEWER.get_or_init(|| {
+        let program = std::env::current_exe().unwrap_or_default();
+        if !VIEWERS.iter().any(|viewer| program.ends_with(viewer)) {
+            // SAFETY: this library is never unloaded, so the function outlives the process.
+            unsafe { libc::atexit(hint) };
+        }
+        Generation::current()
+    });
+}
+
+pub(crate) fn used() {
+    IS_USED.store(true, Ordering::Relaxed);
+}
+
+/// The log needs thread-local storage, which is gone by now.
+extern "C" fn hint() {
+    if !IS_USED.load(Ordering::Relaxed)
+        && VIEWER.get().is_some_and(|viewer| viewer.is_current())
+        && LevelFilter::current() >= LevelFilter::WARN
+    {
+        let _ = rustix::io::write(rustix::stdio::stderr(), HINT.as_bytes());
+    }
+}
