@@ -67,10 +67,11 @@ impl Burst {
         self.last = (self.posts >= self.prompt).then(now);
     }
 
-    /// Ends it, because the application has turned to waiting for something.
+    /// Ends it, because the application has turned to waiting for something. If that is `by_poll`,
+    /// its later posts could have waited too.
     #[inline]
-    pub(super) fn end(&mut self) {
-        if self.is_holding {
+    pub(super) fn end(&mut self, by_poll: bool) {
+        if self.is_holding || by_poll && self.posts > BURST_FIRST_PROMPT {
             self.prompt = self.prompt.div_ceil(2);
         }
         *self = Self { prompt: self.prompt, ..Self::default() };
@@ -112,9 +113,9 @@ mod tests {
     fn only_the_tail_of_a_burst_waits() {
         let (burst, now) = (&mut Burst::default(), &mut Instant::now());
         assert_eq!(held(burst, now, 9, 2 * BURST_GAP), [false; 9]);
-        burst.end();
+        burst.end(true);
         assert_eq!(held(burst, now, 4, BURST_GAP), [false, false, true, true]);
-        burst.end();
+        burst.end(true);
         assert_eq!(held(burst, now, 2, BURST_GAP), [false, true]);
         assert_eq!(held(burst, now, 1, 2 * BURST_GAP), [false]);
     }
@@ -132,5 +133,18 @@ mod tests {
         *now += BURST_DELAY;
         burst.expire(*now);
         assert_eq!(held(burst, now, 3, Duration::ZERO), [false; 3]);
+    }
+
+    #[test]
+    fn one_that_was_only_descheduled_recovers() {
+        let (burst, now) = (&mut Burst::default(), &mut Instant::now());
+        held(burst, now, 100, Duration::ZERO);
+        *now += BURST_DELAY;
+        burst.expire(*now);
+        let mut sent = || {
+            burst.end(true);
+            held(burst, now, 100, Duration::ZERO).iter().filter(|is_held| !**is_held).count()
+        };
+        assert_eq!([(); 8].map(|()| sent()), [100, 50, 25, 13, 7, 4, 2, 1]);
     }
 }

@@ -16,7 +16,7 @@ use crate::{
     memory::access::Scope,
     os::clock,
     progress::{
-        policy::{BURST_DELAY, SPIN_LOOKS},
+        policy::{BURST_DELAY, BURST_SHARE, SPIN_LOOKS},
         poll_set::Ready,
         worker::Next,
     },
@@ -144,18 +144,17 @@ impl<T> Connection<T> {
         let Some(link) = &mut self.link else { return Activity::default() };
         let (protocol, host) = (&mut self.protocol, &mut self.host);
         let has_parked = may_park && link.park();
-        self.burst.end();
+        self.burst.end(is_poll);
         link.stop_waiting_for_ride();
         let received = ready != Ready::OUTPUT && link.receive(protocol, host);
         let sends = link.has_output(protocol) && (ready != Ready::INPUT || !link.is_blocked());
-        let sent = sends && protocol.stream().has_messages();
         if sends {
             link.respond(protocol, host, is_poll);
         }
         if has_parked || received || sends || link.faulty().is_some() {
             self.update();
         }
-        Activity { received, sent }
+        Activity { received, sent: sends }
     }
 
     /// Spins for the peer's next Write, if that pays, until any input comes or the QP `is_wanted`
@@ -237,10 +236,11 @@ impl<T> Connection<T> {
 
     /// Sends what has been posted, unless more is likely to follow at once.
     #[inline]
-    pub(super) fn send_or_coalesce(&mut self) {
+    pub(super) fn send_or_coalesce(&mut self, ends_signaled: bool) {
         let was_holding = self.burst.is_holding();
         if let Some(now) = self.burst.hold(clock::now)
             && self.send_room() > 0
+            && !self.starts_round_trip(ends_signaled)
             && let Some(link) = &mut self.link
         {
             if !was_holding {
@@ -257,6 +257,16 @@ impl<T> Connection<T> {
         }
         self.burst.sent(clock::now);
         self.update();
+    }
+
+    /// Whether the held posts should leave now, so that their acknowledgement is under way while the
+    /// program posts the rest.
+    #[inline]
+    fn starts_round_trip(&self, ends_signaled: bool) -> bool {
+        let stream = self.protocol.stream();
+        ends_signaled
+            && stream.acknowledges()
+            && stream.pending() - stream.unanswered() >= (self.host.sq.depth / BURST_SHARE) as usize
     }
 
     #[inline]
@@ -283,7 +293,7 @@ impl<T> Connection<T> {
             self.last_stage = (stage, has_heard);
             // An idle connection must not be woken for the timers of its handshake.
             link.watch.clear_deadline();
-            self.burst.end();
+            self.burst.end(false);
             if stage != Stage::Connecting {
                 self.redial = None;
                 let _ = link.watch.set_awaits_rtr(false);

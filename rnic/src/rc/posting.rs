@@ -19,6 +19,7 @@ pub struct Posting<'a, T> {
     connection: QpGuard<'a, T>,
     rings_doorbell: bool,
     has_received: bool,
+    ends_signaled: bool,
 }
 
 /// Work requests that have passed their checks, and wait for the rest of their batch to do so.
@@ -42,7 +43,7 @@ impl<'a, T> Posting<'a, T> {
     #[inline]
     pub(crate) fn new(connection: QpGuard<'a, T>) -> Self {
         connection.host.begin_posting();
-        Self { connection, rings_doorbell: false, has_received: false }
+        Self { connection, rings_doorbell: false, has_received: false, ends_signaled: false }
     }
 
     /// Checks a work request, and adds it to the SQ.
@@ -118,6 +119,7 @@ impl<'a, T> Posting<'a, T> {
         let Connection { protocol, host, burst, .. } = &mut *self.connection;
         burst.add(if matches!(request.operation, Operation::Read(_)) { 0 } else { request.len });
         host.session.write_spin.posted();
+        self.ends_signaled = request.tag.signaled;
         protocol.post(request, host);
         if protocol.stage() == Stage::Closed {
             host.report_deferred_end(None);
@@ -149,7 +151,7 @@ impl<T> Drop for Posting<'_, T> {
         if self.has_received && self.connection.protocol.awaits_receive() {
             self.connection.deliver_held();
         } else if self.rings_doorbell {
-            self.connection.send_or_coalesce();
+            self.connection.send_or_coalesce(self.ends_signaled);
         }
     }
 }
