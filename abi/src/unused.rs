@@ -2,10 +2,10 @@
 
 use std::sync::{
     OnceLock,
-    atomic::{AtomicBool, Ordering},
+    atomic::{AtomicUsize, Ordering},
 };
 
-use iwarp_rnic::Generation;
+use iwarp_rnic::{Generation, log};
 use tracing::level_filters::LevelFilter;
 
 const HINT: &str = "iwarp: the program has looked at the RDMA device and left it unused; if it \
@@ -15,7 +15,23 @@ const VIEWERS: [&str; 2] = ["ibv_devices", "ibv_devinfo"];
 
 /// The process that has looked. Its children have not.
 static VIEWER: OnceLock<Generation> = OnceLock::new();
-static IS_USED: AtomicBool = AtomicBool::new(false);
+static USES: AtomicUsize = AtomicUsize::new(0);
+
+/// Held by a PD or CQ. Those count only if they are kept, since programs make some to probe.
+pub(crate) struct Use(());
+
+impl Use {
+    pub(crate) fn new() -> Self {
+        USES.fetch_add(1, Ordering::Relaxed);
+        Self(())
+    }
+}
+
+impl Drop for Use {
+    fn drop(&mut self) {
+        USES.fetch_sub(1, Ordering::Relaxed);
+    }
+}
 
 pub(crate) fn looked() {
     VIEWER.get_or_init(|| {
@@ -28,13 +44,16 @@ pub(crate) fn looked() {
     });
 }
 
+/// For a region or an identifier, which count for good.
 pub(crate) fn used() {
-    IS_USED.store(true, Ordering::Relaxed);
+    USES.fetch_add(1, Ordering::Relaxed);
 }
 
 /// The log needs thread-local storage, which is gone by now.
 extern "C" fn hint() {
-    if !IS_USED.load(Ordering::Relaxed)
+    // A warning has said more to the point.
+    if USES.load(Ordering::Relaxed) == 0
+        && !log::has_warned()
         && VIEWER.get().is_some_and(|viewer| viewer.is_current())
         && LevelFilter::current() >= LevelFilter::WARN
     {

@@ -18,7 +18,7 @@ use std::{
 
 use arbitrary::Unstructured;
 use cap::Cap;
-use iwarp_cm::{Agreement, Connection, End, Role, Stage};
+use iwarp_cm::{ACKNOWLEDGE, Agreement, Connection, End, Rnr, Role, Stage};
 use iwarp_mpa::{Deframed, Deframer, Framing, Kind, Parsed, Startup};
 use iwarp_rdmap::{Grant, Opcode, Stag, ddp::Header};
 
@@ -58,7 +58,8 @@ pub fn run(role: Role, input: &[u8]) {
     {
         run.step(step);
     }
-    if setup.weighs { run.weigh(setup.hold_limit.get()) } else { run.finish() }
+    // With acknowledgements it may hold more than a run can send.
+    if setup.weighs && !run.endpoint.connection.stream().acknowledges() { run.weigh(setup.hold_limit.get()) } else { run.finish() }
 }
 
 struct Run {
@@ -80,8 +81,13 @@ impl Run {
         for (key, restrict) in (1..).zip(REGIONS) {
             restrict(endpoint.host.register(Stag(key), vec![0; MAX_LEN]));
         }
+        let mut peer = Peer::new(kind, config.markers);
+        if role == Role::Initiator && setup.acknowledges() {
+            endpoint.connection.follow_infiniband(Rnr { retry: 1, timer: Duration::ZERO });
+            peer.offer = &ACKNOWLEDGE;
+        }
         endpoint.settle();
-        Self { endpoint, peer: Peer::new(kind, config.markers), reads: true, writes: true }
+        Self { endpoint, peer, reads: true, writes: true }
     }
 
     fn step(&mut self, step: Step<'_>) {

@@ -17,13 +17,15 @@ pub struct Peer {
     /// Each queue's next MSN and message offset.
     queues: [(u32, u32); 4],
     response_offset: u64,
+    /// What follows the private data of its greeting.
+    pub offer: &'static [u8],
 }
 
 impl Peer {
     pub fn new(kind: Kind, markers: bool) -> Self {
         // An endpoint that negotiated no CRC ignores it.
         let framer = Framer::initiator(Framing { crc: true, markers });
-        Self { kind, framer, queues: [(1, 0); 4], response_offset: 0 }
+        Self { kind, framer, queues: [(1, 0); 4], response_offset: 0, offer: &[] }
     }
 
     /// The bytes of FPDUs since the greeting.
@@ -32,13 +34,13 @@ impl Peer {
     }
 
     pub fn greet(&mut self, greeting: &Greeting, out: &mut Vec<u8>) {
-        *self = Self::new(self.kind, self.framer.framing().markers);
+        *self = Self { offer: self.offer, ..Self::new(self.kind, self.framer.framing().markers) };
         out.extend(match self.kind {
             Kind::Request => b"MPA ID Req Frame",
             Kind::Reply => b"MPA ID Rep Frame",
         });
-        out.extend([greeting.flags, if greeting.revision_1 { 1 } else { 2 }, 0, 4]);
-        out.extend(greeting.private_data);
+        out.extend([greeting.flags, if greeting.revision_1 { 1 } else { 2 }, 0, 4 + self.offer.len() as u8]);
+        out.extend(greeting.private_data.iter().chain(self.offer));
     }
 
     pub fn frame(&mut self, segment: &[u8], out: &mut Vec<u8>) {
@@ -46,7 +48,11 @@ impl Peer {
     }
 
     pub fn say(&mut self, message: &Message, out: &mut Vec<u8>) {
-        let opcode = Opcode::parse(Opcode::Write.control() | (message.opcode % 12)).unwrap();
+        let opcode = match message.opcode {
+            0xC0..0xD0 => Opcode::SendImmediate,
+            0xD0.. => Opcode::Acknowledge,
+            standard => Opcode::parse(Opcode::Write.control() | (standard % 12)).unwrap(),
+        };
         let payload = payload(opcode, message);
         let header = self.header(opcode, message, payload.len() as u32);
         let mut segment = [&header.encode()[..], &payload].concat();
@@ -67,7 +73,9 @@ impl Peer {
             let (ulp_data, msn) = (stag.0, Msn(msn));
             return Header::Untagged(Untagged { last, ulp_control, ulp_data, queue, msn, offset });
         }
-        if opcode == Opcode::ReadResponse {
+        if opcode == Opcode::Acknowledge {
+            offset = message.len.get() as u64;
+        } else if opcode == Opcode::ReadResponse {
             (stag, offset) = (SINK, self.response_offset);
             self.response_offset = if last { 0 } else { offset + u64::from(len) };
         }
@@ -87,6 +95,7 @@ fn payload(opcode: Opcode, message: &Message) -> Vec<u8> {
         }
         Opcode::AtomicResponse => AtomicResponse { id, original: 3 }.encode().to_vec(),
         Opcode::Immediate | Opcode::ImmediateSolicited => vec![4; 8],
+        Opcode::Acknowledge => Vec::new(),
         Opcode::Terminate => {
             let (last, ulp_control) = (true, Opcode::ReadRequest.control());
             let (queue, msn) = (QueueNumber(1), Msn(len as u32));

@@ -31,6 +31,11 @@ pub struct Setup {
 }
 
 impl Setup {
+    /// Whether an initiator follows InfiniBand, and its peer agrees to acknowledgements.
+    pub fn acknowledges(&self) -> bool {
+        self.refused_rtr >= 0x80
+    }
+
     pub fn config(&self) -> Config {
         config(|it| {
             (it.crc, it.markers) = (!self.no_crc, self.markers);
@@ -152,6 +157,9 @@ impl Work {
             Self::ConfirmedWrite => (Operation::ConfirmedWrite(at), len),
             Self::Send { solicited, invalidates } => {
                 (Operation::Send { solicited, invalidate: invalidates.then_some(at.stag) }, len)
+            }
+            Self::Immediate { solicited, writes: false } if len % 2 == 1 => {
+                (Operation::SendImmediate { data: 2, solicited }, len)
             }
             Self::Immediate { solicited, writes } => {
                 let write = writes.then_some(at);

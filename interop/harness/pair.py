@@ -55,6 +55,8 @@ class Pair:
     options: Sequence[str] = ()
     """The connection options of `iwarp run`."""
     memlock: int = 0
+    earned: Sequence[str] = ()
+    """As for `finish_cleanly`."""
 
     @staticmethod
     def with_siw_server() -> "Pair":
@@ -83,8 +85,8 @@ class Pair:
     ) -> Iterator[tuple[Process, Process]]:
         """Runs both to a clean end. A failure within the block shows the output of both."""
         with self.serve(server_argv) as server, self.connect(client_argv) as client:
-            finish_cleanly(client)
-            finish_cleanly(server)
+            finish_cleanly(client, self.earned)
+            finish_cleanly(server, self.earned)
             yield server, client
 
 

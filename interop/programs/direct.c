@@ -1,94 +1,7 @@
-/* Queue pairs that are connected by ibv_modify_qp. */
-#include "fixture.h"
+/* How queue pairs find each other by ibv_modify_qp. */
+#include "direct.h"
 
 #include <sys/resource.h>
-
-struct side {
-    struct queues q;
-    struct ibv_qp *qp;
-};
-
-static void initialize(struct ibv_qp *qp, int access)
-{
-    struct ibv_qp_attr to = {.qp_state = IBV_QPS_INIT, .port_num = 1, .qp_access_flags = access};
-    OK(ibv_modify_qp(qp, &to, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
-}
-
-static struct side side_on(struct queues q, int access)
-{
-    struct ibv_qp_init_attr attributes = qp_attributes(q.cq);
-    struct side side = {q, ibv_create_qp(q.pd, &attributes)};
-    CHECK(side.qp);
-    initialize(side.qp, access);
-    return side;
-}
-
-static struct side make_side(void)
-{
-    return side_on(make_queues(open_device()), ALL_ACCESS);
-}
-
-static void to_rtr(struct side *side, uint32_t peer, uint32_t psn)
-{
-    struct ibv_qp_attr to = {
-        .qp_state = IBV_QPS_RTR, .path_mtu = IBV_MTU_1024, .dest_qp_num = peer, .rq_psn = psn,
-        .max_dest_rd_atomic = 1, .ah_attr.port_num = 1,
-    };
-    OK(ibv_modify_qp(side->qp, &to,
-                     IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                         IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER));
-}
-
-static void to_rts(struct side *side, struct side *peer, uint32_t send_psn, uint32_t receive_psn)
-{
-    to_rtr(side, peer->qp->qp_num, receive_psn);
-    struct ibv_qp_attr to = {.qp_state = IBV_QPS_RTS, .sq_psn = send_psn, .max_rd_atomic = 1};
-    OK(ibv_modify_qp(side->qp, &to,
-                     IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-                         IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC));
-}
-
-static void reincarnate(struct side *side)
-{
-    OK(ibv_modify_qp(side->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_RESET}, IBV_QP_STATE));
-    initialize(side->qp, ALL_ACCESS);
-}
-
-static void expect(struct side *side)
-{
-    struct ibv_sge sge = {(uintptr_t)side->q.buffer + 64, 64, side->q.mr->lkey};
-    struct ibv_recv_wr *bad, wr = {.sg_list = &sge, .num_sge = 1};
-    OK(ibv_post_recv(side->qp, &wr, &bad));
-}
-
-/* Sends the queue pair's number, or reads eight bytes of `target`. */
-static void post(struct side *side, struct side *target)
-{
-    struct ibv_sge sge = {(uintptr_t)&side->qp->qp_num, 4, 0};
-    struct ibv_send_wr *bad, wr = {.sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND};
-    wr.send_flags = IBV_SEND_INLINE;
-    if (target) {
-        sge = (struct ibv_sge){(uintptr_t)side->q.buffer, 8, side->q.mr->lkey};
-        wr.opcode = IBV_WR_RDMA_READ;
-        wr.wr.rdma.remote_addr = (uintptr_t)target->q.buffer + 64;
-        wr.wr.rdma.rkey = target->q.mr->rkey;
-    }
-    OK(ibv_post_send(side->qp, &wr, &bad));
-}
-
-static void arrives(struct side *from, struct side *to)
-{
-    EQUAL(completion(from->q.cq).status, IBV_WC_SUCCESS);
-    EQUAL(completion(to->q.cq).status, IBV_WC_SUCCESS);
-    OK(memcmp(to->q.buffer + 64, &from->qp->qp_num, 4));
-}
-
-static void pass(struct side *from, struct side *to)
-{
-    expect(to);
-    post(from, NULL);
-    arrives(from, to);
-}
 
 static int listening_ports(void)
 {
@@ -174,6 +87,7 @@ TEST(thousands_connect)
 
 TEST(only_the_named_peer_is_accepted)
 {
+    OK(setenv("IWARP_DEAD_PEER_TIMEOUT", "1s", 1));
     struct side stranger = make_side(), peer = make_side(), target = make_side();
     expect(&target);
     to_rts(&target, &peer, 2, 1);
@@ -187,6 +101,7 @@ TEST(only_the_named_peer_is_accepted)
 
 TEST(a_connection_for_an_earlier_incarnation_is_refused)
 {
+    OK(setenv("IWARP_DEAD_PEER_TIMEOUT", "1s", 1));
     struct side dialer = make_side(), target = make_side();
     to_rts(&target, &dialer, 100, 1);
     reincarnate(&target);
@@ -213,6 +128,38 @@ TEST(both_sides_can_be_reset_and_connected_again)
         to_rts(late, early, round, round);
         pass(&low, &high);
         pass(&high, &low);
+    }
+}
+
+TEST(a_reset_may_come_at_any_point_of_connecting)
+{
+    struct side sides[] = {make_side(), make_side()};
+    unsigned seed = 1;
+    for (int round = 0; round < 400; round++) {
+        struct side *early = &sides[rand_r(&seed) % 2], *late = early == sides ? sides + 1 : sides;
+        reincarnate(early);
+        reincarnate(late);
+        join(early, late);
+        for (int pause = rand_r(&seed) % 200; pause > 0; pause--)
+            sched_yield();
+        if (rand_r(&seed) % 3 == 0)
+            pass(early, late);
+    }
+}
+
+TEST(one_side_may_start_again_if_nothing_has_passed)
+{
+    for (int first = 0; first < 2; first++) {
+        struct side sides[] = {make_side(), make_side()};
+        struct side *stays = &sides[first], *resets = &sides[!first];
+        join(stays, resets);
+        /* With no receive there, this waits on a connection that is about to end. */
+        post(stays, NULL);
+        await_stat("\"held_sends\": *1");
+        reincarnate(resets);
+        expect(resets);
+        to_rts(resets, stays, 0, 0);
+        arrives(stays, resets);
     }
 }
 

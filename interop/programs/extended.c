@@ -26,7 +26,7 @@ static void connect_ends(void)
     struct ibv_cq_init_attr_ex size = {.cqe = 4 * DEPTH, .wc_flags = IBV_WC_STANDARD_FLAGS};
     CHECK(cq = ibv_create_cq_ex(server.id->verbs, &size));
     struct ibv_qp_init_attr_ex attributes =
-        extended(server.q.pd, ibv_cq_ex_to_cq(cq), IBV_QP_EX_WITH_SEND);
+        extended(server.q.pd, ibv_cq_ex_to_cq(cq), IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM);
     OK(rdma_create_qp_ex(server.id, &attributes));
     CHECK(qp = ibv_qp_to_qp_ex(server.id->qp));
     OK(rdma_accept(server.id, NULL));
@@ -101,8 +101,9 @@ TEST(a_batch_with_a_bad_request_posts_nothing)
     EQUAL(ibv_wr_complete(qp), EINVAL);
     ibv_wr_start(qp);
     add_send(2, 'b');
-    ibv_wr_send_imm(qp, 7);
-    EQUAL(ibv_wr_complete(qp), EOPNOTSUPP);
+    ibv_wr_rdma_read(qp, 1, 0);
+    ibv_wr_set_inline_data(qp, server.q.buffer, BUFFER);
+    EQUAL(ibv_wr_complete(qp), EINVAL);
     expect_only_the_next_batch();
 }
 
@@ -116,10 +117,22 @@ TEST(a_batch_that_does_not_fit_posts_nothing)
     expect_only_the_next_batch();
 }
 
+TEST(a_send_can_have_an_immediate)
+{
+    connect_ends();
+    post_receive(&client, BUFFER);
+    ibv_wr_start(qp);
+    ibv_wr_send_imm(qp, htonl(7));
+    ibv_wr_set_inline_data(qp, "ab", 2);
+    OK(ibv_wr_complete(qp));
+    struct ibv_wc wc = completion(client.q.cq);
+    CHECK(wc.wc_flags == IBV_WC_WITH_IMM && ntohl(wc.imm_data) == 7 && wc.byte_len == 2);
+}
+
 TEST(what_the_device_lacks_is_refused_at_creation)
 {
     struct queues q = make_queues(open_device());
-    struct ibv_qp_init_attr_ex attributes = extended(q.pd, q.cq, IBV_QP_EX_WITH_SEND_WITH_IMM);
+    struct ibv_qp_init_attr_ex attributes = extended(q.pd, q.cq, IBV_QP_EX_WITH_TSO);
     FAILS(ibv_create_qp_ex(q.context, &attributes), NULL, EOPNOTSUPP);
     struct ibv_cq_init_attr_ex timed = {.cqe = 1, .wc_flags = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP};
     FAILS(ibv_create_cq_ex(q.context, &timed), NULL, EOPNOTSUPP);

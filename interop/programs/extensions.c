@@ -60,6 +60,25 @@ TEST(write_with_immediate)
     exchange(&p.client, &p.server);
 }
 
+TEST(send_with_immediate)
+{
+    struct pair p = connected();
+    OK(ibv_req_notify_cq(p.server.q.cq, 1));
+    const int flags[] = {0, IBV_SEND_INLINE, IBV_SEND_SOLICITED};
+    for (size_t i = 0; i < COUNT(flags); i++) {
+        CHECK(!readable(p.server.q.channel->fd, 0));
+        post_receive(&p.server, BUFFER);
+        sprintf(p.client.q.buffer, "sent %zu", i);
+        struct ibv_send_wr wr = {.opcode = IBV_WR_SEND_WITH_IMM, .imm_data = htonl(i), .send_flags = flags[i]};
+        post(&p.client, wr, 8);
+        success(p.client.q.cq, IBV_WC_SEND);
+        struct ibv_wc wc = success(p.server.q.cq, IBV_WC_RECV);
+        CHECK(wc.wc_flags == IBV_WC_WITH_IMM && ntohl(wc.imm_data) == i && wc.byte_len == 8);
+        OK(strcmp(p.server.q.buffer, p.client.q.buffer));
+    }
+    CHECK(readable(p.server.q.channel->fd, PATIENCE_MS));
+}
+
 static void post_atomic(struct pair *p, enum ibv_wr_opcode opcode, size_t offset,
                         uint64_t compare_add, uint64_t swap)
 {

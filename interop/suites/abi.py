@@ -18,7 +18,11 @@ PAUSE_TIMEOUT = 90
 # What every test of a program must log.
 LOGS = {"unsupported": "iwarp does not support"}
 # The ephemeral ports of a program's network namespace.
-PORT_RANGES = {"ports": "40000 40099"}
+PORT_RANGES = {"ports": "40000 40099", "offset": "40000 40099"}
+# The options of `iwarp run` for a program.
+OPTIONS = {"datagrams": ["--mimic=roce"], "roce": ["--mimic=roce"]}
+# Its tests make network namespaces.
+AS_ROOT = "addresses"
 # What starts `iwarp run` for a test.
 LAUNCHERS = {
     "a_default_sigpipe_is_inherited": ["env", "--default-signal=PIPE"],
@@ -73,8 +77,9 @@ def run_side_by_side(name: str) -> str:
 
 
 def start(program: str, test: str, timeout: float) -> Process:
-    command = [*LAUNCHERS.get(test, []), *iwarp("run", program, test)]
-    return Host().spawn(*command, nobody=True, timeout=timeout)
+    name = Path(program).name
+    command = [*LAUNCHERS.get(test, []), *iwarp("run", *OPTIONS.get(name, []), program, test)]
+    return Host().spawn(*command, nobody=name != AS_ROOT, timeout=timeout)
 
 
 def judge(process: Process, log: str) -> None:

@@ -8,22 +8,17 @@ from functools import partial
 from pathlib import Path
 
 from harness import Case, Host, expect, iwarp
-from harness.host import as_nobody
 
 SOURCE = Path("/usr/share/doc/rdma-core/tests")
 FOR_OTHER_HARDWARE = ("test_mlx5", "test_efa", "test_cuda")
 CM = "test_rdmacm"
 TIMEOUT = 120
-# The tests find the device's address through sysfs, so they get a private one that names loopback.
-WITH_SYSFS = (
-    "mount -t tmpfs none /sys/class"
-    ' && mkdir -p /sys/class/infiniband/iwarp0/device/net/lo && exec "$@"'
-)
 
-FAILURES = {
-    "test_imported_rc_ex_rdma_write": "there is no kernel context to share",
-    "test_rdmacm_async_traffic_external_qp": "iWARP has no CONNECT_RESPONSE event",
-    "test_rdmacm_async_udp_traffic": "iWARP has no UD",
+FAILURES = {"test_imported_rc_ex_rdma_write": "there is no kernel context to share"}
+FAILURES_ON_ROCE = {"test_create_ah_roce": "an address without a GID means this host"}
+FAILURES_ON_IWARP = {
+    "test_rdmacm_async_traffic_external_qp": "it has no CONNECT_RESPONSE event",
+    "test_rdmacm_async_udp_traffic": "it has no UD",
 }
 # It takes a Write's completion for its placement, which iWARP under rdma_cm does not promise.
 # So it passes or fails by chance, and never counts as passed.
@@ -31,15 +26,20 @@ RACES = {"test_rdmacm_async_write"}
 
 
 def cases() -> Iterator[Case]:
-    yield Case("verbs", partial(run, False, Counter(passed=52, skipped=107, failed=1)))
-    yield Case("cm", partial(run, True, Counter(passed=4, skipped=3, failed=2, racy=1)))
+    for name, is_cm, is_roce, expected in (
+        ("verbs", False, False, Counter(passed=53, skipped=106, failed=1)),
+        ("cm", True, False, Counter(passed=4, skipped=3, failed=2, racy=1)),
+        ("roce-verbs", False, True, Counter(passed=77, skipped=81, failed=2)),
+        ("roce-cm", True, True, Counter(passed=6, skipped=3, failed=0, racy=1)),
+    ):
+        yield Case(name, partial(run, is_cm, is_roce, expected))
 
 
-def run(is_cm: bool, expected: Counter[str]) -> str:
+def run(is_cm: bool, is_roce: bool, expected: Counter[str]) -> str:
     modules = [f"tests.{name}" for name in unpack() if (name == CM) == is_cm]
-    tests = iwarp("run", "/usr/bin/python3", "tests/run_tests.py", "-v", *modules)
-    private = ["unshare", "--mount", "sh", "-c", WITH_SYSFS, "sh"]
-    log = Host().run(*private, *as_nobody(), *tests, timeout=TIMEOUT, status=None).stderr
+    launcher = iwarp("run", f"--mimic={'roce' if is_roce else 'off'}")
+    tests = [*launcher, "/usr/bin/python3", "tests/run_tests.py", "-v", *modules]
+    log = Host().run(*tests, nobody=True, timeout=TIMEOUT, status=None).stderr
     expect("panicked" not in log, "the library panicked")
     summary = re.search(r"^Ran (\d+) tests.*\n\n.*skipped=(\d+)", log, re.MULTILINE)
     expect(summary, f"the tests did not finish:\n{log[-2000:]}")
@@ -49,7 +49,9 @@ def run(is_cm: bool, expected: Counter[str]) -> str:
     failed = set(re.findall(r"^(?:ERROR|FAIL): (\w+)", log, re.MULTILINE))
     racy = started & RACES
     failed -= racy
-    surprises = failed ^ (started & FAILURES.keys())
+    surprises = failed ^ (
+        started & (FAILURES | (FAILURES_ON_ROCE if is_roce else FAILURES_ON_IWARP)).keys()
+    )
     expect(not surprises, f"unexpected outcomes: {sorted(surprises)}\n{log[-4000:]}")
     counts = Counter(skipped=skipped, failed=len(failed), racy=len(racy))
     counts["passed"] = total - counts.total()

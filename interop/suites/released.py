@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -23,10 +24,10 @@ from harness import (
 )
 from harness.process import DEFAULT_TIMEOUT
 from harness.product import CHECKOUT
-from suites.pingpong import pingpong
 
 BUILD_TIMEOUT = 600
 ROUNDS = 5
+TOO_OLD = "too old to acknowledge requests"
 # What both ends of `iwarp ping` are given, and what they must then agree on.
 DEFAULT_WIRE = {"mpa_rev": 2, "crc": True, "markers": False, "rtr": "write"}
 WIRES: dict[str, dict[str, object]] = {
@@ -50,8 +51,8 @@ def cases() -> Iterator[Case]:
         # 200 requests overrun its queues of 128.
         "ib_send_bw": lambda pair: perftest.run(pair, "ib_send_bw", "-R", iterations=200),
         # These connect their QPs by hand. The end with the lower address, the server, dials.
-        "ib_write_lat": lambda pair: perftest.run(pair, "ib_write_lat"),
-        "ibv_rc_pingpong": lambda pair: pingpong(pair, "ibv_rc_pingpong", "-c", "-g", "0"),
+        "ib_write_lat": lambda pair: perftest.run(replace(pair, earned=[TOO_OLD]), "ib_write_lat"),
+        "ibv_rc_pingpong": rc_pingpong,
     }
     for role in ("server", "client"):
         for name, check in checks.items():
@@ -95,6 +96,16 @@ def converse(pair: Pair, listen: list[str], connect: list[str]) -> tuple[Process
             finish_cleanly(client)
             finish_cleanly(server)
     return server, client
+
+
+def rc_pingpong(pair: Pair) -> None:
+    """It works as the release did, and today's end says what that lacks."""
+    command = ["ibv_rc_pingpong", "-c", "-g", "0", "-p", str(pair.port), "-n", "600"]
+    with replace(pair, earned=[TOO_OLD]).run(command, [*command, pair.server.address]) as ends:
+        for end in ends:
+            end.expect_output("^600 iters in ")
+            expect(not end.lines("invalid data"), f"wrong data: {end.name}")
+        expect(sum(TOO_OLD in end.stderr for end in ends) == 1, "today's end does not warn")
 
 
 def connection(pair: Pair) -> None:

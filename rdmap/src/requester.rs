@@ -231,10 +231,16 @@ impl<T> Requester<T> {
         }
         let operation = |it: &Outstanding| it.ticket.map(|ticket| self.request(ticket).operation);
         let is_extension = |it: &&_| matches!(operation(it), Some(Operation::SendImmediate { .. }));
+        let mut meant = terminate.clone();
+        meant.rule_out_setup();
+        if meant.cause == Cause::UNEXPECTED_OPCODE
+            && opcode.is_none_or(Opcode::is_send_immediate)
+            && let Some(ticket) =
+                self.outstanding.iter().find(is_extension).and_then(|it| it.ticket)
+        {
+            return self.fail(ticket, Outcome::Refused(meant.cause));
+        }
         let refused = match offender {
-            _ if opcode.is_some_and(Opcode::is_send_immediate) => {
-                self.outstanding.iter().find(is_extension)
-            }
             Some(Header::Untagged(header)) if header.queue == REQUEST_QUEUE => {
                 self.outstanding.iter().find(|request| request.msn == header.msn)
             }
@@ -243,7 +249,7 @@ impl<T> Requester<T> {
             }),
             None if terminate.read.is_some() => self.outstanding.iter().find(|it| it.is_read),
             None if terminate.cause == Cause::UNEXPECTED_OPCODE => {
-                self.outstanding.iter().find(|request| !request.is_read || is_extension(request))
+                self.outstanding.iter().find(|request| !request.is_read)
             }
             _ => None,
         };

@@ -5,6 +5,7 @@ use std::{
     fmt::Display,
     io,
     net::{IpAddr, SocketAddr},
+    sync::atomic::{AtomicBool, Ordering},
     time::{Duration, Instant},
 };
 
@@ -43,6 +44,8 @@ pub(crate) struct Seen {
 
 static SEEN: Mutex<lock_order::Log, Seen> =
     Mutex::new(Seen { kinds: BTreeMap::new(), recent: VecDeque::new() });
+
+static HAS_WARNED: AtomicBool = AtomicBool::new(false);
 
 pub(crate) fn freeze() -> MutexGuard<'static, Seen> {
     SEEN.lock()
@@ -153,7 +156,13 @@ fn line(peer: Option<impl Display>, text: &str, repeats: u64) -> String {
     }
 }
 
+/// Whether any warning has been printed.
+pub fn has_warned() -> bool {
+    HAS_WARNED.load(Ordering::Relaxed)
+}
+
 fn print(line: String, is_failure: bool) {
+    HAS_WARNED.store(true, Ordering::Relaxed);
     match is_failure {
         true => tracing::warn!(target: FAILURES, "{line}"),
         false => tracing::warn!(target: "iwarp_rnic", "{line}"),

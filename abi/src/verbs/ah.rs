@@ -18,7 +18,6 @@ const FLOW_LABEL_BITS: u32 = 20;
 const FLOW_LABEL: u32 = (1 << FLOW_LABEL_BITS) - 1;
 
 fn create(pd: &Arc<Pd>, path: &ibv_ah_attr) -> Result<*mut ibv_ah> {
-    process::require_roce("address handles")?;
     require_device()?;
     if path.port_num != PORT {
         return Err(invalid("the device has only port 1"));
@@ -66,7 +65,10 @@ pub(crate) unsafe extern "C" fn ibv_create_ah(
     path: *mut ibv_ah_attr,
 ) -> *mut ibv_ah {
     // SAFETY: `pd` is null or live, and `path` is null or readable.
-    pointer(|| unsafe { create(&*Pd::get(pd)?, input(path)?) })
+    pointer(|| unsafe {
+        process::require_roce("ibv_create_ah")?;
+        create(&*Pd::get(pd)?, input(path)?)
+    })
 }
 
 pub(crate) unsafe extern "C" fn ibv_init_ah_from_wc(
@@ -87,7 +89,7 @@ pub(crate) unsafe extern "C" fn ibv_create_ah_from_wc(
     port: u8,
 ) -> *mut ibv_ah {
     // SAFETY: `pd` is null or live, and `wc` and `grh` are null or readable.
-    pointer(|| unsafe { create(&*Pd::get(pd)?, &way_back(port, wc, grh)?) })
+    pointer(|| unsafe { way_back(port, wc, grh).and_then(|path| create(&*Pd::get(pd)?, &path)) })
 }
 
 pub(crate) unsafe extern "C" fn ibv_destroy_ah(ah: *mut ibv_ah) -> c_int {

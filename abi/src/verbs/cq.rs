@@ -18,6 +18,7 @@ use super::{
 use crate::{
     call::{BUSY, INVALID, Result, admit, guard, invalid, output, pointer, status},
     object::{Object, public},
+    unused::Use,
     wait::{self, Attempt, Directory, Listing},
 };
 
@@ -35,6 +36,7 @@ pub(crate) struct CqState {
     pub(super) current: Section<Current>,
     channel: Option<Arc<CompChannel>>,
     context: Arc<Context>,
+    _use: Use,
 }
 
 pub(crate) struct ChannelState {
@@ -118,6 +120,7 @@ pub(crate) unsafe extern "C" fn ibv_create_cq(
                 current: Section::default(),
                 channel: shared,
                 context: parent.clone(),
+                _use: Use::new(),
             },
         );
         cq.source.name(cq.as_ptr());

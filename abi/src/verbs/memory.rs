@@ -16,7 +16,7 @@ use super::Context;
 use crate::{
     call::{BUSY, Errno, Result, admit, invalid, pointer, status, unsupported},
     object::Object,
-    unused,
+    unused::{self, Use},
 };
 
 pub(crate) type Pd = Object<ibv_pd, PdState>;
@@ -29,6 +29,7 @@ pub(crate) struct PdState {
     /// Whether one of its queue pairs has been connected without rdma_cm.
     pub(super) was_direct: AtomicBool,
     regions: AtomicUsize,
+    _use: Use,
 }
 
 /// The flags that are rights. They have the same bits in [`Access`].
@@ -64,12 +65,12 @@ pub(super) fn rights(flags: u32) -> Access {
 
 impl Pd {
     pub(crate) fn create(context: &Arc<Context>) -> Arc<Self> {
-        unused::used();
         let state = PdState {
             domain: Device::get().create_pd(),
             context: context.clone(),
             was_direct: false.into(),
             regions: 0.into(),
+            _use: Use::new(),
         };
         Self::new(ibv_pd { context: context.handle(), handle: 0 }, state)
     }
@@ -122,6 +123,7 @@ pub(crate) unsafe extern "C" fn ibv_reg_mr_iova2(
     flags: c_uint,
 ) -> *mut ibv_mr {
     pointer(|| {
+        unused::used();
         admit(Call::RegMr)?;
         // SAFETY: `pd` is null or a PD that the program has not freed.
         let parent = unsafe { Pd::get(pd) }?;

@@ -1,6 +1,7 @@
 //! A stream against segments spelled out from RFC 5040 and RFC 7306. Violations are tested with
 //! their Terminates in `iwarp-cm`.
 
+mod extensions;
 mod harness;
 mod messages;
 mod ordering;

@@ -27,7 +27,7 @@ use crate::{
 /// The states of a QP.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum QpState {
-    /// Nothing can be posted.
+    /// Where a RoCE adapter's QP begins. Nothing can be posted.
     Reset,
     /// Where an RNIC's QP begins.
     Init,
@@ -69,7 +69,8 @@ const STEPS: [QpState; 4] = [QpState::Reset, QpState::Init, QpState::Rtr, QpStat
 impl<T: Send + 'static> VerbsQp<T> {
     /// `config` is for a connection by `ibv_modify_qp`.
     pub(crate) fn new(qp: QueuePair<T>, qpn: Qpn, context: Arc<Context>, config: Config) -> Self {
-        let (number, step) = (qpn.number, AtomicU8::new(QpState::Init as u8));
+        let first = if qp.semantics().mimics_roce { QpState::Reset } else { QpState::Init };
+        let (number, step) = (qpn.number, AtomicU8::new(first as u8));
         Self { direct: Direct::new(qp, qpn, context, config), qpn: number, step }
     }
 

@@ -45,3 +45,29 @@ fn a_write_with_immediate_consumes_one_receive_and_reports_its_length() {
     }
     ping(&client, &server);
 }
+
+#[test]
+fn a_send_with_immediate_fills_its_receive_and_brings_32_bits() {
+    let (client, server) = connected();
+    if !device().is_software() {
+        return assert!(lacks(false, || Ok(client
+            .pair
+            .post(Work::send_with_immediate(b"no", 0))?)));
+    }
+    for (data, len) in [(0, 0), (u32::MAX, 8), (0x0102_0304, MIB)] {
+        let bytes = pattern(data.into(), len);
+        server.pair.post_receive(1, server.domain.buffer(MIB).unwrap()).unwrap();
+        let work = match len {
+            8 => Work::send_with_immediate(&bytes[..], data).solicited(),
+            _ => Work::send_with_immediate(filled(&client, &bytes), data),
+        };
+        assert_eq!(run(&client, work).kind, Kind::Send);
+        let got = server.received();
+        assert_eq!(
+            (got.send_immediate, got.immediate, got.solicited),
+            (Some(data), None, len == 8)
+        );
+        assert!(contents(&got) == bytes);
+    }
+    ping(&client, &server);
+}

@@ -123,3 +123,12 @@ fn during_setup_the_same_bytes_mean_what_they_say() {
         assert!(matches!(end, End::TerminateReceived { cause: it, .. } if it == cause), "{end:?}");
     }
 }
+
+#[test]
+fn a_send_with_immediate_does_not_succeed_on_a_peer_that_is_not_ours() {
+    let (server, mut peer) = connected();
+    server.pair.post(Work::send_with_immediate(b"hi", 0)).unwrap();
+    assert_eq!(peer.message().encode(), untagged(0x6F, 0, 1, b"hi"));
+    peer.send(&terminate(6));
+    assert_eq!(server.sent().status, Status::Refused(Cause::UNEXPECTED_OPCODE));
+}
