@@ -1,4 +1,4 @@
-/* The events of rdma_cm that only --mimic roce has. */
+/* The events that only --mimic roce has. */
 #include "direct.h"
 
 static struct rdma_cm_id *routed_to(struct rdma_cm_id *listener)
@@ -59,4 +59,21 @@ TEST(a_client_whose_identifier_has_the_queue_pair_does_not)
 {
     struct pair p = connected();
     exchange(&p.client, &p.server);
+}
+
+TEST(arming_counts_a_completion_that_has_not_been_polled)
+{
+    struct pair p = connected();
+    struct queues *q = &p.server.q;
+    post_receive(&p.server, BUFFER);
+    OK(ibv_req_notify_cq(q->cq, 0));
+    post_send(&p.client, 8, 0);
+    for (int round = 0; round < 2; round++) {
+        CHECK(readable(q->channel->fd, PATIENCE_MS));
+        OK(ibv_get_cq_event(q->channel, &(struct ibv_cq *){0}, &(void *){0}));
+        if (round == 1)
+            completion(q->cq);
+        OK(ibv_req_notify_cq(q->cq, 0));
+    }
+    CHECK(!readable(q->channel->fd, 0));
 }

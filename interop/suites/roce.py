@@ -24,6 +24,7 @@ def cases() -> Iterator[Case]:
     }
     for program in perftest.PROGRAMS:
         checks[f"{program}-x3"] = partial(run_perftest, 200, [program, "-x", "3"])
+    checks["ib_send_lat-events"] = partial(run_perftest, 200, ["ib_send_lat", "-e"])
     checks["ib_send_lat-ud"] = partial(run_perftest, 200, ["ib_send_lat", "-c", "UD"])
     # The server waits for every datagram, of far more than a socket holds.
     for name, flags in {"ud": [], "ud-rdma_cm": ["-R"], "ud-both-ways": ["-b"]}.items():

@@ -18,6 +18,7 @@ use super::{
 use crate::{
     call::{BUSY, INVALID, Result, admit, guard, invalid, output, pointer, status},
     object::{Object, public},
+    process,
     unused::Use,
     wait::{self, Attempt, Directory, Listing},
 };
@@ -109,6 +110,9 @@ pub(crate) unsafe extern "C" fn ibv_create_cq(
             (_, Some(notices)) => notices.push_about(&subject.notified, subject.clone()),
             (_, None) => {}
         })?;
+        if process::mimics_roce() {
+            queue.announce_unpolled();
+        }
         shared.as_ref().map(|channel| channel.count_queues(1));
         let cqe = capacity as c_int;
         let public = ibv_cq_ex { context, channel, cq_context, cqe, ..Default::default() };
