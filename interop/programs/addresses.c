@@ -1,4 +1,4 @@
-/* GIDs on a host whose addresses are few, or change. The suite runs these as root. */
+/* Hosts whose addresses are few, change, or go silent. The suite runs these as root. */
 #include "direct.h"
 
 #include <net/if.h>
@@ -55,4 +55,19 @@ TEST(roce_has_two_gids_for_the_link_and_two_for_each_address)
         EQUAL(table[index].ndev_ifindex, if_nametoindex("v0"));
         gid_works(index, gids[index / 2]);
     }
+}
+
+TEST(a_host_that_goes_silent_fails_a_request_by_its_retries)
+{
+    new_host("true");
+    OK(setenv("IWARP_GID_ADDRESS", "127.0.0.1", 1));
+    chosen.timeout = 14;
+    struct side one = make_side(), other = make_side();
+    join(&one, &other);
+    pass(&one, &other);
+    OK(system("nft 'table ip cut { chain in { type filter hook input priority 0; policy drop; }; }'"));
+    expect(&other);
+    post(&one, NULL);
+    /* That is sooner than --dead-peer-timeout. */
+    EQUAL(completion(one.q.cq).status, IBV_WC_RETRY_EXC_ERR);
 }

@@ -44,8 +44,8 @@ def cases() -> Iterator[Case]:
     yield Case("two-hosts/mpi", two_host_job)
 
 
-def pingpong(pair: Pair) -> None:
-    command = f"fi_pingpong -p verbs -e msg -c -I {ROUNDS}".split()
+def pingpong(pair: Pair, provider: str = "-p verbs -e msg") -> None:
+    command = f"fi_pingpong {provider} -c -I {ROUNDS}".split()
     port = str(pair.port)
     with pair.run([*command, "-B", port], [*command, "-P", port, pair.server.address]) as ends:
         for end in ends:

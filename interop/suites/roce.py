@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from harness import Case, Host, Pair, expect, iwarp, on_two_hosts, perftest, rdmacm
-from suites import iser
+from suites import iser, libfabric
 from suites.pingpong import ROUNDS
 
 UDADDY_PORT = 7174
@@ -18,6 +18,7 @@ def cases() -> Iterator[Case]:
         "ibv_ud_pingpong": ud_pingpong,
         "ibv_ud_pingpong-events": lambda pair: ud_pingpong(pair, "-e"),
         "udaddy": udaddy,
+        "fi_pingpong-rxd": lambda pair: libfabric.pingpong(pair, "-p verbs;ofi_rxd -e rdm"),
         "rping": rdmacm.rping,
         "rping-own-qp": lambda pair: rdmacm.rping(pair, "-q"),
         "tgtd": iser.frees_sessions,
@@ -53,7 +54,9 @@ def ud_pingpong(pair: Pair, *flags: str) -> None:
 
 def udaddy(pair: Pair) -> None:
     command = ["udaddy", "-c", "3"]
-    with replace(pair, port=UDADDY_PORT).run(command, [*command, "-s", pair.server.address]) as ends:
+    with replace(pair, port=UDADDY_PORT).run(
+        command, [*command, "-s", pair.server.address]
+    ) as ends:
         for end in ends:
             end.expect_output("data transfers complete", "return status 0")
 
