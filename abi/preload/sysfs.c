@@ -1,5 +1,5 @@
 /* Stands in front of the C library's calls that take a path, so that the device has its files in
- * /sys and /dev. `src/sysfs` decides where a path leads; one without "infiniband" is not even asked.
+ * /sys and /dev. `src/sysfs` decides where a path leads; most are not even asked about.
  *
  * This is C because `open` is variadic. The calls are declared here, and with plain pointers, since
  * the headers rename some and promise the compiler that no path is null. */
@@ -27,7 +27,7 @@ void free(void *);
     }                                                                                      \
     __attribute__((constructor)) static void prepare_##name(void) { next_##name(); }
 
-/* `dlsym` finds the oldest realpath before glibc 2.36, and no __xstat from 2.33 on. */
+/* `dlsym` finds the oldest realpath and nftw before glibc 2.36, and no __xstat from 2.33 on. */
 #if defined __x86_64__
 #define SINCE(version) "GLIBC_" version
 #else
@@ -39,15 +39,19 @@ static void *look_up(const char *name, const char *version)
     return (version ? dlvsym(RTLD_NEXT, name, version) : NULL) ?: dlsym(RTLD_NEXT, name);
 }
 
+/* Whether the process may have one of our folders open, or be in it, so that ".." can lead out. */
+static _Atomic int may_be_inside;
+
 /* Changes `*path` if it is one of ours, and then returns what to release. */
 static char *redirect(int folder, const char **path)
 {
-    if (!*path || !strstr(*path, "infiniband"))
+    if (!*path || !(strstr(*path, "infiniband") || (may_be_inside && **path != '/' && strstr(*path, ".."))))
         return NULL;
     int before = errno;
     char *target = iwarp_redirect(folder, *path);
     errno = before;
-    *path = target ?: *path;
+    if (target)
+        *path = target, may_be_inside = 1;
     return target;
 }
 
@@ -60,12 +64,17 @@ static void release(char *target)
     }
 }
 
-/* Takes the real folder out of a path that the program is about to see. */
+/* Takes the real folder, iwarp-sysfs-USER-HASH, out of a path that the program is about to see. */
 static char *disguise(char *path)
 {
-    char *folder = path ? strstr(path, "/iwarp-sysfs-") : NULL;
-    char *rest = folder ? strchr(folder + 1, '/') : NULL;
-    return rest && strstr(rest, "/infiniband") ? memmove(path, rest, strlen(rest) + 1) : path;
+    char *rest = path ? strstr(path, "/iwarp-sysfs-") : NULL;
+    if (!rest)
+        return path;
+    rest += strlen("/iwarp-sysfs-");
+    rest += strspn(rest, "0123456789");
+    if (*rest != '-' || strspn(rest + 1, "0123456789abcdef") != 16 || rest[17] != '/')
+        return path;
+    return memmove(path, rest + 17, strlen(rest + 17) + 1);
 }
 
 #define AS_IT_IS(result) result
@@ -106,6 +115,11 @@ static char *disguise(char *path)
     PLAIN(int, stat##S, (const char *path, void *out), (path, out))                                        \
     PLAIN(int, lstat##S, (const char *path, void *out), (path, out))                                       \
     PLAIN(int, statfs##S, (const char *path, void *out), (path, out))                                      \
+    PLAIN(int, statvfs##S, (const char *path, void *out), (path, out))                                     \
+    DEFINE(int, nftw##S, SINCE("2.3.3"), AT_FDCWD, AS_IT_IS,                                               \
+           (const char *path, void *visit, int limit, int flags), (path, visit, limit, flags))             \
+    AT(int, scandirat##S, (int at, const char *path, void *out, void *filter, void *order),                \
+       (at, path, out, filter, order))                                                                     \
     AT(int, fstatat##S, (int at, const char *path, void *out, int flags), (at, path, out, flags))          \
     DEFINE(int, __xstat##S, SINCE("2.2.5"), AT_FDCWD, AS_IT_IS,                                            \
            (int abi, const char *path, void *out), (abi, path, out))                                       \
@@ -141,6 +155,26 @@ NEXT(getcwd, NULL)
 char *getcwd(char *out, size_t room)
 {
     return disguise(((char *(*)(char *, size_t))next_getcwd())(out, room));
+}
+
+NEXT(__getcwd_chk, NULL)
+char *__getcwd_chk(char *out, size_t room, size_t size)
+{
+    return disguise(((char *(*)(char *, size_t, size_t))next___getcwd_chk())(out, room, size));
+}
+
+NEXT(get_current_dir_name, NULL)
+char *get_current_dir_name(void)
+{
+    return disguise(((char *(*)(void))next_get_current_dir_name())());
+}
+
+__attribute__((constructor)) static void look_around(void)
+{
+    char here[512];
+    int before = errno;
+    may_be_inside |= getcwd(here, sizeof here) && strstr(here, "/infiniband");
+    errno = before;
 }
 
 /* glob would read folders by calls within the C library, unless it is given others. */

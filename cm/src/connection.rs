@@ -125,6 +125,8 @@ pub struct Connection<T> {
     rnr: Option<Rnr>,
     /// How the connection ends once the held messages are delivered.
     input_end: Option<End>,
+    /// How it ends once the responses that it owes are out.
+    refusal: Option<End>,
     end: Option<End>,
 }
 
@@ -153,6 +155,7 @@ impl<T> Connection<T> {
             holding: Holding::default(),
             rnr: None,
             input_end: None,
+            refusal: None,
             end: None,
         }
     }
@@ -462,7 +465,7 @@ impl<T> Connection<T> {
 
     /// Ends the connection for the reason given, unless it has one already.
     pub fn fail(&mut self, end: End) {
-        self.end.get_or_insert(end);
+        self.end.get_or_insert(self.refusal.take().unwrap_or(end));
     }
 
     /// What the driver has to do now. `now` is asked only during a disconnect.
@@ -470,6 +473,9 @@ impl<T> Connection<T> {
     pub fn poll_action(&mut self, now: impl FnOnce() -> Instant) -> Option<Action> {
         if let Some(warning) = self.warning.take() {
             return Some(Action::Warn(warning));
+        }
+        if let Some(end) = self.refusal.take_if(|_| !self.stream.owes_responses()) {
+            self.fail(end);
         }
         if self.end.is_some() {
             return (!matches!(self.phase, Phase::Closed)).then_some(Action::Close);

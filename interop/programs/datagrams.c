@@ -12,7 +12,8 @@ static void step(struct ibv_qp *qp, enum ibv_qp_state state)
 
 static struct side ud_side_with(struct queues q, struct ibv_srq *srq)
 {
-    enlarge(&q, 2 * MTU);
+    if (!srq)
+        enlarge(&q, 2 * MTU);
     struct ibv_qp_init_attr attributes = qp_attributes(q.cq);
     attributes.qp_type = IBV_QPT_UD;
     attributes.srq = srq;
@@ -149,6 +150,10 @@ TEST(a_sleeper_on_a_shared_queue_is_woken)
     struct ibv_srq *srq = ibv_create_srq(q.pd, &(struct ibv_srq_init_attr){.attr = {DEPTH, 1, 0}});
     struct side client = ud_side(), server = ud_side_with(q, srq);
     make_room(&server, 8);
+    /* What is too long for it leaves the receive to the other queue pairs. */
+    struct side other = ud_side_with(q, srq);
+    send_one(&client, datagram(&client, &other), 9);
+    await_stat("\"too_long\": *1");
     OK(ibv_req_notify_cq(server.q.cq, 1));
     struct ibv_send_wr wr = datagram(&client, &server);
     wr.send_flags = IBV_SEND_SOLICITED;

@@ -159,3 +159,32 @@ static void last_message_is_acknowledged(int signal)
 
 TEST(a_receiver_that_is_killed_has_acknowledged) { last_message_is_acknowledged(SIGKILL); }
 TEST(a_receiver_that_is_stopped_has_acknowledged) { last_message_is_acknowledged(SIGSTOP); }
+
+TEST(a_send_that_was_flushed_is_not_delivered_later)
+{
+    struct side sender = make_side(), receiver = make_side();
+    join(&sender, &receiver);
+    send_bytes(&sender, 9);
+    await_stat("\"held_sends\": *1");
+    reincarnate(&sender);
+    to_rts(&sender, &receiver, 0, 0);
+    send_bytes(&sender, 1);
+    send_bytes(&sender, 2);
+    await_stat("\"held_sends\": *2");
+    expect(&receiver);
+    EQUAL(completion(receiver.q.cq).byte_len, 1);
+}
+
+TEST(requests_before_a_refused_one_succeed)
+{
+    struct side sender = make_side(), receiver = make_side();
+    expect(&receiver);
+    to_rts(&sender, &receiver, 0, 0);
+    post(&sender, &receiver);
+    post(&sender, NULL);
+    request(&sender, (struct ibv_send_wr){.opcode = IBV_WR_RDMA_WRITE}, 8);
+    to_rts(&receiver, &sender, 0, 0);
+    ends_with(&sender, IBV_WC_SUCCESS);
+    ends_with(&sender, IBV_WC_SUCCESS);
+    ends_with(&sender, IBV_WC_REM_ACCESS_ERR);
+}

@@ -61,19 +61,33 @@ TEST(a_client_whose_identifier_has_the_queue_pair_does_not)
     exchange(&p.client, &p.server);
 }
 
-TEST(arming_counts_a_completion_that_has_not_been_polled)
+TEST(arming_counts_a_completion_that_is_neither_polled_nor_announced)
 {
     struct pair p = connected();
     struct queues *q = &p.server.q;
     post_receive(&p.server, BUFFER);
+    post_receive(&p.server, BUFFER);
     OK(ibv_req_notify_cq(q->cq, 0));
-    post_send(&p.client, 8, 0);
-    for (int round = 0; round < 2; round++) {
+    for (int message = 0; message < 2; message++) {
+        post_send(&p.client, 8, 0);
+        if (message == 1) {
+            await_stat("\"fill\": *2, *\"armed\": *false}\\]");
+            OK(ibv_req_notify_cq(q->cq, 0));
+        }
         CHECK(readable(q->channel->fd, PATIENCE_MS));
         OK(ibv_get_cq_event(q->channel, &(struct ibv_cq *){0}, &(void *){0}));
-        if (round == 1)
-            completion(q->cq);
-        OK(ibv_req_notify_cq(q->cq, 0));
     }
+    OK(ibv_req_notify_cq(q->cq, 0));
     CHECK(!readable(q->channel->fd, 0));
+}
+
+TEST(a_rejection_has_infinibands_reason)
+{
+    enum { NO_SUCH_SERVICE = 8, BY_THE_PROGRAM = 28 };
+    struct rdma_cm_id *listener = listen_on("127.0.0.1");
+    struct end first = aimed_at(rdma_get_local_addr(listener)), second = aimed_at(rdma_get_local_addr(listener));
+    OK(rdma_connect(first.id, NULL) || rdma_reject(next_request(listener), NULL, 0));
+    EQUAL(await(first.id, RDMA_CM_EVENT_REJECTED), BY_THE_PROGRAM);
+    OK(rdma_destroy_id(listener) || rdma_connect(second.id, NULL));
+    EQUAL(await(second.id, RDMA_CM_EVENT_REJECTED), NO_SUCH_SERVICE);
 }

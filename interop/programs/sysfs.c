@@ -3,6 +3,7 @@
 
 #include <glob.h>
 #include <limits.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 
 #define CLASS "/sys/class/infiniband"
@@ -50,6 +51,8 @@ TEST(paths_may_be_relative_or_roundabout)
     OK(access(CLASS "/../net", R_OK));
     OK(chdir(PORT));
     OK(strcmp(getcwd(NULL, 0), PORT) | strcmp(line_of("link_layer"), "Ethernet"));
+    prints("cat ../../../../net/lo/ifindex ../../device/net/lo/ifindex", "1\n1\n");
+    OK(chdir("/dev/infiniband") || chdir("..") || access("zero", R_OK));
     glob_t found;
     OK(glob(CLASS "/*/ports/*/state", 0, NULL, &found));
     CHECK(found.gl_pathc == 1 && !strcmp(found.gl_pathv[0], PORT "/state"));
@@ -113,10 +116,19 @@ TEST(counters_add_up_over_processes)
         completion(p.client.q.cq);
         completion(p.server.q.cq);
     }
+    /* A process that is stopped while it has the lock holds up nobody. */
+    sprintf(command, "%s/..", folder);
+    int lock = open(command, O_RDONLY);
+    OK(flock(lock, LOCK_EX));
+    post_receive(&p.server, BUFFER);
+    post_send(&p.client, 0, 0);
+    completion(p.server.q.cq);
     sprintf(command, "%s/port_rcv_data", folder);
+    line_of(command);
+    OK(close(lock));
     OK(strcmp(line_of(command), "750"));
     sprintf(command, "./sysfs one_message_of_ten_bytes && cd %s && cat port_xmit_packets port_xmit_data", folder);
-    prints(command, "4\n752\n");
+    prints(command, "5\n752\n");
 }
 
 TEST(one_message_of_ten_bytes)

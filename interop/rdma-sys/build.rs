@@ -10,6 +10,7 @@ const RENAMED: &[(&str, &str)] = &[
     ("ibv_send_wr_remote", "wr_t"),
     ("ibv_send_wr_rdma", "rdma_t"),
     ("ibv_send_wr_atomic", "atomic_t"),
+    ("ibv_send_wr_ud", "ud_t"),
     ("ibv_send_wr_bind_mw", "bind_mw_t"),
     ("rdma_addr.src_storage", "src_addr_union"),
     ("rdma_addr.dst_storage", "dst_addr_union"),

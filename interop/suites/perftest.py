@@ -7,6 +7,7 @@ from harness import PLACES, Case, perftest
 
 RUNS = {
     **{program: [program] for program in perftest.PROGRAMS},
+    "ib_send_lat-events": ["ib_send_lat", "-e"],
     "ib_send_bw-srq": ["ib_send_bw", "--use-srq"],
     "ib_atomic_lat": ["ib_atomic_lat"],
     "ib_atomic_bw": ["ib_atomic_bw"],

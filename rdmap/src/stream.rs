@@ -86,6 +86,11 @@ impl<T> Stream<T> {
         self.pending() == 0 && self.responder.is_empty() && !self.owes_acknowledgement()
     }
 
+    /// Whether a Read or atomic of the peer's has yet to be answered.
+    pub fn owes_responses(&self) -> bool {
+        !self.responder.is_empty()
+    }
+
     /// Whether one of the requests has ended the stream.
     pub fn has_failed_request(&self) -> bool {
         self.requester.has_failure()

@@ -64,7 +64,7 @@ impl AddAssign for Counts {
 
 pub(crate) struct Counters {
     /// Without one, nothing is counted.
-    pub(crate) observer: OnceLock<fn(Counts)>,
+    pub(crate) observer: OnceLock<fn(&Counts) -> bool>,
     state: Mutex<lock_order::Counters, State>,
     workers: Arc<Workers>,
     registry: Arc<Registry>,
@@ -118,7 +118,9 @@ impl Counters {
         alarm.clear_deadline();
         let counts = mem::take(&mut state.unreported);
         drop(state);
-        self.observer.get().filter(|_| counts != Counts::default()).inspect(|it| it(counts));
+        if counts != Counts::default() && self.observer.get().is_some_and(|take| !take(&counts)) {
+            self.add(counts);
+        }
     }
 
     /// Keeps every other thread away.

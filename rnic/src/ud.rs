@@ -1,6 +1,7 @@
 //! UD QPs: our own extension, in which each is a UDP socket. Its number holds the port.
 
 pub(crate) mod ah;
+mod backlog;
 mod datagram;
 mod endpoint;
 mod flow;

@@ -37,7 +37,7 @@ pub(super) struct Notice {
 #[derive(Default)]
 pub(super) struct Details {
     pub(super) kind: u32,
-    /// Zero, or a negative error number.
+    /// Zero, a negative error number, or the reason for a rejection on RoCE.
     pub(super) status: c_int,
     pub(super) private_data: Vec<u8>,
     /// What this side should accept and issue.

@@ -21,6 +21,9 @@ use crate::{
     verbs::{DEEPEST, PORT, Qp, WrId},
 };
 
+/// The reasons of InfiniBand's REJ message, which RoCE gives in place of an error number.
+const NO_SUCH_SERVICE: c_int = 8;
+const REJECTED_BY_PROGRAM: c_int = 28;
 /// How long after DISCONNECTED a RoCE adapter's stray packets would have died out.
 const TIME_WAIT: Duration = Duration::from_millis(500);
 
@@ -59,9 +62,10 @@ impl Id {
     fn requested(self: &Arc<Self>, incoming: Incoming) {
         let data = incoming.private_data();
         // Dropping a request from the other port space rejects it.
-        let Some(data) = (if self.is_datagram() { datagram::in_request(data) } else { Some(data) })
-        else {
-            return;
+        let data = match (self.is_datagram(), datagram::in_request(data)) {
+            (true, Some(data)) => data,
+            (false, asked) if asked.is_none() || !process::mimics_roce() => data,
+            _ => return,
         };
         let details = Details {
             private_data: data.to_vec(),
@@ -142,7 +146,15 @@ impl Id {
                 inner.time_wait = process::mimics_roce().then(|| self.time_wait()).flatten();
                 (Stage::Ended, Details::of(RDMA_CM_EVENT_DISCONNECTED))
             }
-            (Event::Ended { end, .. }, Stage::Connecting(_)) => (Stage::Ended, failure(end)),
+            (Event::Ended { end, .. }, Stage::Connecting(_)) => {
+                let mut details = failure(end);
+                if details.kind == RDMA_CM_EVENT_REJECTED && process::mimics_roce() {
+                    let is_by_program = matches!(end, End::Rejected { .. });
+                    details.status =
+                        if is_by_program { REJECTED_BY_PROGRAM } else { NO_SUCH_SERVICE };
+                }
+                (Stage::Ended, details)
+            }
             _ => return,
         };
         inner.stage = stage;
@@ -266,6 +278,10 @@ pub(crate) unsafe extern "C" fn rdma_reject(
 ) -> c_int {
     // SAFETY: `id` is null or live, and `data` is null or holds `len` bytes.
     minus_one(|| unsafe {
+        // A client may refuse a CONNECT_RESPONSE.
+        if Id::get(id)?.inner().confirms_itself {
+            return if rdma_disconnect(id) == 0 { Ok(()) } else { Err(INVALID) };
+        }
         decide(&*Id::get(id)?, |incoming| Ok(incoming.reject(private_data(data, len))?))
     })
 }

@@ -1,10 +1,12 @@
 //! The port's counters. All of a user's processes that see the same device add to the same files.
 
 use std::{
-    fs::{self, File},
+    fs::{self, File, TryLockError},
     io,
     os::unix::fs::FileExt,
     path::Path,
+    thread,
+    time::{Duration, Instant},
 };
 
 use iwarp_rnic::Counts;
@@ -35,31 +37,44 @@ pub(super) const DERIVED: [(&str, &str); 2] =
 pub(super) const ZERO: [&str; 5] =
     ["link_downed", "link_error_recovery", "port_xmit_discards", "port_xmit_wait", "symbol_error"];
 
-pub(crate) fn add_counts(counts: Counts) {
-    if let (Ok(root), Ok(personality)) = (tree::root(), process::personality())
-        && let Err(error) = add(&root.join(port_folder(&personality.name)), &counts)
-    {
+/// Another process has the lock for microseconds, unless it is stopped. That must not stop this one.
+const PATIENCE: Duration = Duration::from_millis(2);
+
+/// Returns false if it is to be tried again later.
+pub(crate) fn add_counts(counts: &Counts) -> bool {
+    let (Ok(root), Ok(personality)) = (tree::root(), process::personality()) else { return true };
+    add(&root.join(port_folder(&personality.name)), counts).unwrap_or_else(|error| {
         tracing::info!("the counters in sysfs have missed some traffic: {error}");
-    }
+        true
+    })
 }
 
-fn add(port: &Path, counts: &Counts) -> io::Result<()> {
-    let lock = File::open(port)?;
-    lock.lock()?;
-    // A number never gets shorter, so a reader finds no empty file.
-    let write = |file, number: u64| {
-        File::options()
-            .write(true)
-            .open(port.join(file))?
-            .write_all_at(format!("{number}\n").as_bytes(), 0)
-    };
-    for Counter { file, of } in COUNTERS.iter().filter(|counter| (counter.of)(counts) > 0) {
-        let before: u64 =
-            fs::read_to_string(port.join(file))?.trim().parse().map_err(io::Error::other)?;
-        let sum = before.saturating_add(of(counts));
-        write(*file, sum)?;
-        DERIVED.iter().filter(|it| it.0 == *file).try_for_each(|it| write(it.1, sum / 4))?;
+fn add(port: &Path, counts: &Counts) -> io::Result<bool> {
+    let (lock, started) = (File::open(port)?, Instant::now());
+    while let Err(refusal) = lock.try_lock() {
+        match refusal {
+            TryLockError::Error(error) => return Err(error),
+            TryLockError::WouldBlock if started.elapsed() > PATIENCE => return Ok(false),
+            TryLockError::WouldBlock => thread::yield_now(),
+        }
     }
+    let added =
+        COUNTERS.iter().try_for_each(|counter| add_to(port, counter.file, (counter.of)(counts)));
     // A child that was forked meanwhile shares the descriptor.
-    lock.unlock()
+    lock.unlock().and(added).map(|()| true)
+}
+
+fn add_to(port: &Path, name: &str, more: u64) -> io::Result<()> {
+    if more == 0 {
+        return Ok(());
+    }
+    // Whatever else a program has written there resets the counter.
+    let sum = more.saturating_add(fs::read_to_string(port.join(name))?.trim().parse().unwrap_or(0));
+    let derived = DERIVED.iter().filter(|it| it.0 == name).map(|it| (it.1, sum / 4));
+    derived.chain([(name, sum)]).try_for_each(|(name, number)| {
+        // It is not emptied first, so that a reader always finds a number.
+        let (file, line) =
+            (File::options().write(true).open(port.join(name))?, format!("{number}\n"));
+        file.write_all_at(line.as_bytes(), 0).and(file.set_len(line.len() as u64))
+    })
 }

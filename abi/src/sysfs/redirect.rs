@@ -33,8 +33,13 @@ pub(crate) unsafe extern "C" fn iwarp_redirect(folder: c_int, path: *const c_cha
 fn absolute(folder: c_int, path: &Path) -> Option<PathBuf> {
     match folder {
         _ if path.is_absolute() => Some(path.into()),
+        // `getcwd` hides the real folder, and a link in /proc does not.
         libc::AT_FDCWD => Some(env::current_dir().ok()?.join(path)),
-        _ => Some(fs::read_link(format!("/proc/self/fd/{folder}")).ok()?.join(path)),
+        _ => {
+            let base = fs::read_link(format!("/proc/self/fd/{folder}")).ok()?;
+            let root = base.ancestors().find(|it| tree::is_root(it)).unwrap_or(Path::new("/"));
+            Some(Path::new("/").join(base.strip_prefix(root).ok()?).join(path))
+        }
     }
 }
 
@@ -65,6 +70,13 @@ fn redirect(path: &Path) -> Option<PathBuf> {
         )
     };
     let root = tree::root().inspect_err(explain).ok()?;
+    let interfaces =
+        Path::new(ROOTS[0]).join(&process::personality().ok()?.name).join("device/net");
+    if let Ok(rest) = plain.strip_prefix(interfaces)
+        && rest.iter().count() > 1
+    {
+        return Some(Path::new("/sys/class/net").join(rest));
+    }
     // A real device keeps its files.
     match plain.strip_prefix(folder).ok()?.iter().next() {
         Some(entry) if !root.join(folder).join(entry).exists() => None,

@@ -22,6 +22,11 @@ pub(super) fn root() -> Result<&'static Path, &'static io::Error> {
     ROOT.get_or_init(find_or_make).as_deref()
 }
 
+/// Whether this process, or another, has made that folder.
+pub(super) fn is_root(folder: &Path) -> bool {
+    folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(PREFIX.as_bytes()))
+}
+
 fn find_or_make() -> io::Result<PathBuf> {
     let (Ok(personality), Ok(gids)) = (process::personality(), process::gids()) else {
         return Err(io::ErrorKind::InvalidInput.into());

@@ -111,7 +111,7 @@ pub(crate) unsafe extern "C" fn ibv_create_cq(
             (_, None) => {}
         })?;
         if process::mimics_roce() {
-            queue.announce_unpolled();
+            queue.count_always();
         }
         shared.as_ref().map(|channel| channel.count_queues(1));
         let cqe = capacity as c_int;

@@ -1,8 +1,8 @@
 //! Messages that wait for a receive: how long they may, and what the peer's leaving means for them.
 //!
-//! Their Sends have succeeded, so they outlive the peer's FIN. The news of that FIN waits for them
-//! while the application keeps taking them. If it pauses, it may be waiting for that very news, so
-//! the connection ends, and the messages still go to receives that are posted later.
+//! Without acknowledgements their Sends have succeeded, so they outlive the peer's FIN. The news of
+//! that FIN waits for them while the application keeps taking them. If it pauses, it may be waiting
+//! for that very news, so the connection ends, and the messages still go to later receives.
 
 use std::time::{Duration, Instant};
 
@@ -77,7 +77,7 @@ impl<T> Connection<T> {
 
     /// Delivers held messages, now that the host has a receive.
     pub fn receive_posted(&mut self, now: Instant, host: &mut impl Host<Tag = T>) {
-        if self.end.is_some() {
+        if self.ignores_input() {
             return self.deliver_after_end(now, host);
         }
         match self.stream.release_held(host) {
@@ -89,7 +89,7 @@ impl<T> Connection<T> {
                 self.holding.since = None;
                 self.time_input(now);
             }
-            Err(failure) => self.fail(failure.into()),
+            Err(failure) => self.refuse(failure.into(), now),
         }
     }
 

@@ -1,12 +1,16 @@
 //! What a connection needs for InfiniBand's rules: acknowledgements, a limit on the wait for a
 //! receive, and a fresh start when the peer's QP was reset before anything had passed.
 
-use std::{io::ErrorKind, mem, time::Duration};
+use std::{
+    io::ErrorKind,
+    mem,
+    time::{Duration, Instant},
+};
 
 use iwarp_rdmap::{RNR_RETRY_FOR_EVER, Stag};
 
-use super::{Connection, Phase};
-use crate::{End, Warning};
+use super::{Connection, Open, Phase};
+use crate::{End, Warning, sender::Sender, timers::Timer};
 
 /// The private data of a Reply that turns acknowledgements on.
 pub const ACKNOWLEDGE: [u8; 4] = *b"ack1";
@@ -53,6 +57,30 @@ impl<T> Connection<T> {
             }
             (configured, ..) => configured,
         }
+    }
+
+    /// Ends it for what the peer has sent. With acknowledgements the requests before that succeed,
+    /// so their responses go first.
+    pub(super) fn refuse(&mut self, end: End, now: Instant) {
+        if self.stream.acknowledges()
+            && self.stream.owes_responses()
+            && matches!(end, End::TerminateSent(_))
+        {
+            self.refusal = Some(end);
+            self.timers.start_if_stopped(Timer::Disconnect, now, self.config.timeouts.linger);
+        } else {
+            self.fail(end);
+        }
+    }
+
+    /// Whether nothing more of the peer's is acted on. What could not be acknowledged must not be,
+    /// since its sender will take it for lost.
+    #[inline]
+    pub(super) fn ignores_input(&self) -> bool {
+        self.end.is_some()
+            || self.stream.acknowledges()
+                && (self.refusal.is_some()
+                    || matches!(self.phase, Phase::Open(Open { sender: Sender::Finished, .. })))
     }
 
     /// In place of [`close`](Self::close): becomes idle with its requests, if the peer has hung up

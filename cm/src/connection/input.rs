@@ -41,7 +41,7 @@ impl<T> Connection<T> {
     ) -> Consumed {
         let mut len = 0;
         let needed = loop {
-            if self.end.is_some() {
+            if self.ignores_input() {
                 return Consumed { len: input.len(), needed: 0 };
             }
             match self.step(&mut input[len..], now, host) {
@@ -57,7 +57,7 @@ impl<T> Connection<T> {
                     terminate.rule_out_setup();
                     self.fail(End::TerminateReceived(terminate));
                 }
-                Err(end) => self.fail(end),
+                Err(end) => self.refuse(end, now),
             }
         };
         if let Phase::Open(open) = &mut self.phase {
@@ -72,7 +72,7 @@ impl<T> Connection<T> {
     #[inline]
     pub fn direct_target(&self) -> Option<(Target<'_, T>, usize)> {
         match &self.phase {
-            Phase::Open(open) if self.end.is_none() => open.receiver.direct_target(&self.stream),
+            Phase::Open(open) if !self.ignores_input() => open.receiver.direct_target(&self.stream),
             _ => None,
         }
     }
@@ -96,6 +96,10 @@ impl<T> Connection<T> {
             _ => None,
         };
         let orderly = wait.map_or(End::Closed, End::Interrupted);
+        // What is held has not been acknowledged, and so has failed at its sender.
+        if self.stream.acknowledges() && self.awaits_receive() {
+            self.stream.forget_input();
+        }
         self.input_end.get_or_insert(error.map_or(orderly, End::from));
         self.time_input(now);
     }

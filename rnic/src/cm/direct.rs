@@ -278,7 +278,9 @@ impl<T: Send + 'static> Direct<T> {
             (Ok(_timeout), Some(setup)) => {
                 (setup.step, setup.pause) =
                     (Step::Waiting { _timeout }, LONGEST_PAUSE.min(2 * pause));
-                self.schedule_peer_check(state);
+                if setup.peer_check.is_none() {
+                    self.schedule_peer_check(state);
+                }
             }
             (Err(error), _) => self.fail(error),
             _ => {}

@@ -34,8 +34,8 @@ impl Device {
     }
 
     /// From now on, has `observer` told what has passed the port: within half a second, and at exit.
-    /// Only the first call counts.
-    pub fn observe_counts(&self, observer: fn(Counts)) {
+    /// If it returns false, it is told again later. Only the first call counts.
+    pub fn observe_counts(&self, observer: fn(&Counts) -> bool) {
         let _ = self.context.counters.observer.set(observer);
     }
 

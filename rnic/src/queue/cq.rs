@@ -64,8 +64,8 @@ struct State<T> {
     armed: Option<Wake>,
     /// The last completion since such a post, and the last that was solicited or failed.
     unannounced: [Sequence; 2],
-    /// Whether those are kept for good, and for all completions.
-    announces_unpolled: bool,
+    /// Whether that needs no post.
+    counts_always: bool,
 }
 
 impl<T: Send + 'static> CompletionQueue<T> {
@@ -81,7 +81,7 @@ impl<T: Send + 'static> CompletionQueue<T> {
                 capacity,
                 armed: None,
                 unannounced: Default::default(),
-                announces_unpolled: false,
+                counts_always: false,
             }),
             pushed: AtomicU64::new(0),
             polled: AtomicU64::new(0),
@@ -156,13 +156,13 @@ impl<T> CompletionQueue<T> {
 
     fn forget_early_posts(&self, state: &mut State<T>) -> [Sequence; 2] {
         self.0.has_early_post.store(false, Ordering::Relaxed);
-        if state.announces_unpolled { state.unannounced } else { mem::take(&mut state.unannounced) }
+        mem::take(&mut state.unannounced)
     }
 
-    /// Has every arming count all completions that have not been polled, as on Mellanox's adapters.
-    /// UCX arms and then sleeps, without polling again.
-    pub fn announce_unpolled(&self) {
-        self.0.state.lock().announces_unpolled = true;
+    /// Has every arming count the completions that have been neither polled nor announced, whenever
+    /// they came. UCX arms and then sleeps, without polling again.
+    pub fn count_always(&self) {
+        self.0.state.lock().counts_always = true;
     }
 
     /// Declares, as arming does, that the program would rather sleep: from now on, nothing spins
@@ -194,8 +194,7 @@ impl<T> CompletionQueue<T> {
         if wakes {
             self.0.poller.handover().disarm();
             self.forget_early_posts(&mut state);
-        }
-        if state.announces_unpolled || !wakes && self.0.has_early_post.load(Ordering::Relaxed) {
+        } else if state.counts_always || self.0.has_early_post.load(Ordering::Relaxed) {
             state.unannounced[..=usize::from(urgent)].fill(sequence);
         }
         (sequence, Pushed { wakes, len, capacity })

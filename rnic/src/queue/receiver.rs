@@ -93,6 +93,14 @@ impl<T> Receiver<T> {
         self.current.as_ref()
     }
 
+    /// The capacity of the next receive, which stays where it is.
+    pub(crate) fn next_capacity(&self) -> Option<u32> {
+        match &self.source {
+            Source::Own(rq) => rq.posted.front().map(|receive| receive.capacity),
+            Source::Shared { srq, .. } => srq.next_capacity(),
+        }
+    }
+
     /// Ends the receive that is being filled, and returns its `wr_id`.
     #[inline]
     pub(crate) fn finish(&mut self) -> Option<T> {

@@ -134,6 +134,10 @@ impl<T> SharedReceiveQueue<T> {
         Some((receive, is_at_limit))
     }
 
+    pub(super) fn next_capacity(&self) -> Option<u32> {
+        self.0.state.lock().rq.posted.front().map(|receive| receive.capacity)
+    }
+
     /// Calls the observer. The caller must hold no QP's lock.
     pub(crate) fn report_limit(&self) {
         lock_order::check_no_qp();

@@ -143,9 +143,10 @@ impl Link {
         total > 0
     }
 
-    /// Sends until there is nothing left, the carrier is full, or the budget is spent.
+    /// Sends until there is nothing left, the carrier is full, or the budget is spent. Returns
+    /// whether the carrier has taken anything.
     #[inline]
-    pub(super) fn transmit<T>(&mut self, protocol: &mut Protocol<T>, host: &mut Host<T>) {
+    pub(super) fn transmit<T>(&mut self, protocol: &mut Protocol<T>, host: &mut Host<T>) -> bool {
         let mut total = 0;
         while total < TURN_BUDGET && self.has_output(protocol) {
             match self.tx.write(&self.carrier, protocol, host) {
@@ -159,6 +160,7 @@ impl Link {
         if total > 0 {
             self.schedule_liveness_check();
         }
+        total > 0
     }
 
     /// The same after input. `may_wait` says that the program is about to see that input.
@@ -192,10 +194,9 @@ impl Link {
     #[inline]
     pub(super) fn transmit_posted<T>(&mut self, protocol: &mut Protocol<T>, host: &mut Host<T>) {
         let started = self.is_parked.then(clock::now);
-        if self.has_output(protocol) {
+        if self.transmit(protocol, host) {
             self.ride.answered();
         }
-        self.transmit(protocol, host);
         if let Some(sending) = started.map(|started| clock::now() - started) {
             self.pollers.iter().for_each(|poller| poller.discount(sending));
         }

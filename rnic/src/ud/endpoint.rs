@@ -22,7 +22,7 @@ use crate::{
         wc::{Kind, Status, WorkCompletion},
     },
     stats,
-    ud::{ah::Destination, flow::Flow, rx::Rx},
+    ud::{ah::Destination, backlog::Backlog, flow::Flow},
 };
 
 pub(super) struct Endpoint<T> {
@@ -44,7 +44,7 @@ pub(super) struct Endpoint<T> {
     /// Whether the socket was full when it was last tried.
     pub(super) is_blocked: bool,
     pub(super) receiver: Receiver<T>,
-    pub(super) rx: Rx,
+    pub(super) backlog: Backlog,
     pub(super) sends: CqProducer<T>,
     pub(super) receives: CqProducer<T>,
     /// Whether it has entered the error state, and its observer has yet to be told.
@@ -77,7 +77,10 @@ impl<T> Endpoint<T> {
 
     /// Tells the pollers and the worker what it waits for.
     pub(super) fn update(&mut self) {
-        self.next_count.into_iter().chain(self.rx.expiry()).for_each(|it| self.watch.wake_by(it));
+        self.next_count
+            .into_iter()
+            .chain(self.backlog.expiry())
+            .for_each(|it| self.watch.wake_by(it));
         if let Err(error) = self.update_interest() {
             log::warn(None, format_args!("a UD QP has failed: {error}"));
             self.fail();
@@ -85,7 +88,7 @@ impl<T> Endpoint<T> {
     }
 
     fn update_interest(&mut self) -> io::Result<()> {
-        let interest = Ready::of(self.rx.expiry().is_none(), self.is_blocked);
+        let interest = Ready::of(self.backlog.has_room(), self.is_blocked);
         if mem::replace(&mut self.interest, interest) != interest {
             let token = self.watch.token();
             self.pollers.iter().try_for_each(|poller| poller.set_interest(token, interest))?;
@@ -131,7 +134,7 @@ impl<T> Endpoint<T> {
         while let Some(wr_id) = self.receiver.flush_one() {
             self.complete(WorkCompletion::new(wr_id, Kind::Receive, Status::Flushed, qpn));
         }
-        (self.rx, self.is_blocked) = (Rx::default(), false);
+        (self.backlog, self.is_blocked) = (Backlog::default(), false);
     }
 
     /// Forgets every request and completion.
@@ -143,6 +146,6 @@ impl<T> Endpoint<T> {
             producer.withdraw();
             producer.free_slots();
         }
-        (self.state, self.rx, self.is_blocked) = (QpState::Reset, Rx::default(), false);
+        (self.state, self.backlog, self.is_blocked) = (QpState::Reset, Backlog::default(), false);
     }
 }

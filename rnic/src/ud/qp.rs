@@ -91,7 +91,7 @@ impl<T: Copy + Send + 'static> UdQp<T> {
                 flow: Default::default(),
                 is_blocked: false,
                 receiver: srq.map_or(Receiver::own(rq), |it| Receiver::shared(it, itself.clone())),
-                rx: Default::default(),
+                backlog: Default::default(),
                 sends: CqProducer::new(send_cq),
                 receives: CqProducer::new(recv_cq),
                 has_failed: false,

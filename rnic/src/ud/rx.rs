@@ -1,9 +1,6 @@
 //! From a UD QP's socket to its receives. Whatever is wrong with a datagram, it is only dropped.
 
-use std::{
-    net::SocketAddr,
-    time::{Duration, Instant},
-};
+use std::net::SocketAddr;
 
 use crate::{
     cm::verbs_qp::QpState,
@@ -15,37 +12,8 @@ use crate::{
     ud::{
         datagram::{Flags, GRH_LEN, Header},
         endpoint::Endpoint,
-        flow::WINDOW,
     },
 };
-
-/// A datagram that finds no receive is dropped, as on InfiniBand. But in a long run of them, the
-/// program may only be waiting for the core that we are using. Then it gets this long to post one.
-const GRACE: Duration = Duration::from_millis(250);
-
-#[derive(Default)]
-pub(super) struct Rx {
-    /// How many datagrams have been delivered in close succession, and when the last was.
-    run: Option<(u32, Instant)>,
-    /// One that waits for a receive. Those behind it stay in the socket.
-    held: Option<(Vec<u8>, SocketAddr)>,
-}
-
-impl Rx {
-    /// When the datagram that is held has waited long enough.
-    pub(super) fn expiry(&self) -> Option<Instant> {
-        self.held.as_ref().and(self.grace_ends())
-    }
-
-    fn grace_ends(&self) -> Option<Instant> {
-        self.run.filter(|(count, _)| *count >= WINDOW).map(|(_, last)| last + GRACE)
-    }
-
-    fn delivered(&mut self, now: Instant) {
-        let before = self.run.filter(|(_, last)| now < *last + GRACE).map_or(0, |(count, _)| count);
-        self.run = Some((before.saturating_add(1), now));
-    }
-}
 
 impl<T> Endpoint<T> {
     /// Returns whether anything has arrived.
@@ -53,7 +21,7 @@ impl<T> Endpoint<T> {
         self.deliver_held();
         let (mut staging, mut count) = (STAGINGS.take(), 0);
         while count < DATAGRAMS_PER_TURN
-            && self.rx.held.is_none()
+            && self.backlog.has_room()
             && let Ok((len, from)) = self.socket.receive(&mut staging.0)
         {
             self.process(&staging.0[..len], from);
@@ -64,8 +32,10 @@ impl<T> Endpoint<T> {
     }
 
     pub(super) fn deliver_held(&mut self) {
-        if let Some((datagram, from)) = self.rx.held.take() {
-            self.process(&datagram, from);
+        while let Some((datagram, from)) = self.backlog.held.pop_front() {
+            if Header::parse(&datagram).is_some_and(|(header, it)| !self.take(&header, it, from)) {
+                return self.backlog.held.push_front((datagram, from));
+            }
         }
     }
 
@@ -74,39 +44,38 @@ impl<T> Endpoint<T> {
             return self.tally().dropped.malformed += 1;
         };
         if header.flags.contains(Flags::ECHO) && header.source_qpn == self.figures.qp {
-            return self.flow.echoed((header.dgid, header.dest_qpn), header.sequence);
+            self.flow.echoed((header.dgid, header.dest_qpn), header.sequence);
+        } else if header.flags.contains(Flags::ECHO) || header.dest_qpn != self.figures.qp {
+            self.tally().dropped.stray += 1;
+        } else if !self.backlog.held.is_empty() || !self.take(&header, payload, from) {
+            self.backlog.held.push_back((datagram.to_vec(), from));
         }
-        if header.flags.contains(Flags::ECHO) || header.dest_qpn != self.figures.qp {
-            return self.tally().dropped.stray += 1;
-        }
+    }
+
+    /// Delivers or drops a datagram, unless it is to wait. Returns whether it is gone.
+    fn take(&mut self, header: &Header, payload: &[u8], from: SocketAddr) -> bool {
         let is_ready = matches!(self.state, QpState::Rtr | QpState::Rts);
+        let len = (GRH_LEN + payload.len()) as u32;
         if !is_ready || header.qkey != self.qkey || self.context.injector.is_port_down() {
             self.tally().dropped.stray += 1;
+        } else if self.receiver.next_capacity().is_some_and(|capacity| capacity < len) {
+            let remedy = "each needs room for the 40 bytes of the GRH too";
+            log::warn(Some(from), format_args!("a datagram is too long for its receive; {remedy}"));
+            self.tally().dropped.too_long += 1;
+        } else if self.receiver.current_or_next().is_some() {
+            self.deliver(header, payload);
+        } else if self.backlog.grace_ends().is_some_and(|end| clock::now() < end) {
+            return false;
         } else {
-            match self.receiver.current_or_next().map(|receive| receive.capacity as usize) {
-                Some(capacity) if GRH_LEN + payload.len() <= capacity => {
-                    self.deliver(&header, payload)
-                }
-                Some(_) => {
-                    let remedy = "each needs room for the 40 bytes of the GRH too";
-                    log::warn(
-                        Some(from),
-                        format_args!("a datagram is too long for its receive; {remedy}"),
-                    );
-                    self.tally().dropped.too_long += 1;
-                }
-                None if self.rx.grace_ends().is_some_and(|end| clock::now() < end) => {
-                    return self.rx.held = Some((datagram.to_vec(), from));
-                }
-                None => self.tally().dropped.no_receive += 1,
-            }
+            self.tally().dropped.no_receive += 1;
         }
         if header.flags.contains(Flags::WANTS_ECHO) {
             let mut echo = Vec::new();
-            Header { flags: Flags::ECHO, len: 0, ..header }.encode(&mut echo);
+            Header { flags: Flags::ECHO, len: 0, ..*header }.encode(&mut echo);
             // If it is lost, a later one will do.
             let _ = self.socket.send(&echo, from);
         }
+        true
     }
 
     fn deliver(&mut self, header: &Header, payload: &[u8]) {
@@ -126,7 +95,7 @@ impl<T> Endpoint<T> {
         let received = &mut self.tally().received;
         (received.bytes, received.messages) =
             (received.bytes + payload.len() as u64, received.messages + 1);
-        self.rx.delivered(clock::now());
+        self.backlog.delivered(clock::now());
         if !is_placed {
             log::warn(None, "a UD QP has failed on a receive; check its lkey, address and length");
         }
