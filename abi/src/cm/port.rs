@@ -40,10 +40,11 @@ pub(super) fn bind_port(address: SocketAddr, options: PortOptions) -> Result<Por
     process::personality()?;
     let wire = to_wire(address);
     let (word, bit) = bit(wire.port());
-    // The first attempt meets the connections that linger, which is nothing to report.
+    // Our own `bind` must not find the bit set, or `iwarp_bind_failed` would take it for the program's.
     let before = word.fetch_and(!bit, Ordering::Relaxed) & bit;
     let port = Port::bind(wire, options);
     word.fetch_or(if port.is_ok() && wire.port() != 0 { bit } else { before }, Ordering::Relaxed);
+    // Two identifiers collide on an adapter too.
     Ok(port.inspect_err(|error| {
         if before == 0 {
             explain_port(wire, error)
