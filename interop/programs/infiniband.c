@@ -188,3 +188,32 @@ TEST(requests_before_a_refused_one_succeed)
     ends_with(&sender, IBV_WC_SUCCESS);
     ends_with(&sender, IBV_WC_REM_ACCESS_ERR);
 }
+
+static struct side with_lost_peer(void)
+{
+    struct side sender = make_side(), receiver = make_side();
+    join(&sender, &receiver);
+    pass(&sender, &receiver);
+    OK(ibv_destroy_qp(receiver.qp));
+    await_stat("\"state\": *\"closed\"");
+    return sender;
+}
+
+TEST(a_request_to_a_peer_that_has_left_fails_only_after_a_while)
+{
+    struct side sender = with_lost_peer();
+    long start = now_ms();
+    post(&sender, NULL);
+    post(&sender, NULL);
+    ends_with(&sender, IBV_WC_RETRY_EXC_ERR);
+    CHECK(now_ms() - start >= 250);
+    ends_with(&sender, IBV_WC_WR_FLUSH_ERR);
+}
+
+TEST(the_error_state_ends_that_while)
+{
+    struct side sender = with_lost_peer();
+    post(&sender, NULL);
+    OK(ibv_modify_qp(sender.qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE));
+    EQUAL(ibv_poll_cq(sender.q.cq, 1, &(struct ibv_wc){0}), 1);
+}

@@ -1,6 +1,11 @@
 //! Driving a connection: the turns that it is given, and the actions that its protocol asks for.
 
-use std::{io, net::SocketAddr, sync::Arc, time::Instant};
+use std::{
+    io,
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use iwarp_cm::{Action, Config, End, Role, Stage, Wait};
 use iwarp_rdmap::Cause;
@@ -17,9 +22,11 @@ use crate::{
     os::clock,
     progress::{
         policy::{BURST_DELAY, BURST_SHARE, SPIN_LOOKS},
-        poll_set::Ready,
+        poll_set::{Ready, Token},
+        watch::Watch,
         worker::Next,
     },
+    queue::wc::Status,
     rc::{
         coalesce::Burst,
         event::is_peer_loss,
@@ -28,6 +35,10 @@ use crate::{
         link::{Drivers, Link},
     },
 };
+
+/// QUIRK(surplus-send): an adapter retries for a while before a request to a peer that has left
+/// fails. `ibv_srq_pingpong` sends more than its peer takes, and finishes meanwhile.
+const RETRIES: Duration = Duration::from_millis(250);
 
 /// How to replace the carrier of a connection that is being set up.
 struct Redial {
@@ -52,6 +63,8 @@ pub(crate) struct Connection<T> {
     pub(super) link: Option<Link>,
     drivers: Drivers,
     redial: Option<Box<Redial>>,
+    /// Wakes it when the loss of the peer is to be reported.
+    last_retry: Option<Box<Watch>>,
     /// The stage at the last [update](Self::update), and whether the peer had sent an FPDU.
     last_stage: (Stage, bool),
 }
@@ -65,7 +78,16 @@ impl<T> Connection<T> {
     pub(crate) fn new(host: Host<T>, drivers: Drivers) -> Self {
         let protocol = idle_protocol(&host.scope);
         let (burst, last_stage) = (Burst::default(), (Stage::Idle, false));
-        Self { protocol, host, burst, link: None, drivers, redial: None, last_stage }
+        Self {
+            protocol,
+            host,
+            burst,
+            link: None,
+            drivers,
+            redial: None,
+            last_retry: None,
+            last_stage,
+        }
     }
 
     /// Opens a carrier to `peer`, for a protocol that has just been started.
@@ -195,7 +217,10 @@ impl<T> Connection<T> {
         received
     }
 
-    pub(super) fn handle_timeout(&mut self, now: Instant) {
+    pub(super) fn handle_timeout(&mut self, token: Token, now: Instant) {
+        if self.last_retry.take_if(|watch| watch.token() == token).is_some() {
+            self.host.outbox.release(Status::PeerLost);
+        }
         let Some(link) = &mut self.link else { return };
         link.watch.clear_deadline();
         self.burst.expire(now);
@@ -278,7 +303,7 @@ impl<T> Connection<T> {
     /// Carries out what the protocol asks for, and arranges the next turn.
     #[inline]
     pub(super) fn update(&mut self) {
-        if self.host.has_failed() {
+        if self.host.outbox.has_overflowed {
             self.protocol.fail(End::TerminateSent(Box::new(Cause::LOCAL_CATASTROPHE.into())));
         }
         if self.host.session.faults.is_some() {
@@ -287,7 +312,7 @@ impl<T> Connection<T> {
         while let Some(action) = self.protocol.poll_action(clock::now) {
             self.carry_out(action);
         }
-        let Some(link) = &mut self.link else { return };
+        let Some(link) = &mut self.link else { return self.time_retries() };
         let (stage, has_heard) = (self.protocol.stage(), self.protocol.has_heard());
         if self.last_stage != (stage, has_heard) {
             self.last_stage = (stage, has_heard);
@@ -308,7 +333,20 @@ impl<T> Connection<T> {
         if let Err(error) = link.update_interest(&self.protocol, self.burst.is_holding()) {
             self.protocol.fail(error.into());
             self.close();
+            self.time_retries();
         }
+    }
+
+    /// Has the failure of a request that has lost its peer reported in due course.
+    fn time_retries(&mut self) {
+        if !self.host.outbox.is_withheld || self.last_retry.is_some() {
+            return;
+        }
+        let Ok(worker) = self.host.context.workers.get() else {
+            return self.host.outbox.release(Status::PeerLost);
+        };
+        let watch = Watch::new(worker, self.drivers.handler.clone(), None);
+        self.last_retry.insert(Box::new(watch)).wake_by(clock::now() + RETRIES);
     }
 
     #[cold]
@@ -382,6 +420,10 @@ impl<T> Connection<T> {
         self.update();
         self.protocol.drop_held();
         self.host.report_deferred_end(instead.as_ref());
+        if instead.is_some() {
+            self.last_retry = None;
+            self.host.outbox.release(Status::Flushed);
+        }
     }
 
     /// The same without completions or events.

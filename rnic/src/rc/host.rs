@@ -103,12 +103,6 @@ impl<T> Host<T> {
         self.session.addresses.map(|addresses| addresses.peer)
     }
 
-    /// Whether the connection has to end for a reason of this side's.
-    #[inline]
-    pub(super) fn has_failed(&self) -> bool {
-        self.outbox.has_overflowed
-    }
-
     /// Whether a fault has to act before more is framed.
     #[inline]
     pub(super) fn ends_batch(&self) -> bool {
@@ -338,6 +332,7 @@ impl<T> iwarp_rdmap::Host for Host<T> {
             _ => Status::Flushed,
         };
         self.session.reports_peer_loss |= status != Status::Success;
+        self.outbox.is_withheld |= status == Status::PeerLost;
         if self.semantics.keeps_unsignaled() {
             self.outbox.settle_unsignaled(status);
         }

@@ -121,7 +121,7 @@ impl Link {
     #[inline]
     pub(super) fn receive<T>(&mut self, protocol: &mut Protocol<T>, host: &mut Host<T>) -> bool {
         let mut total = 0;
-        while protocol.wants_input() && total < TURN_BUDGET && !host.has_failed() {
+        while protocol.wants_input() && total < TURN_BUDGET && !host.outbox.has_overflowed {
             let error = match self.rx.read(&self.carrier, protocol, host) {
                 Ok(read) if read.len > 0 => {
                     total += read.len;

@@ -130,8 +130,8 @@ impl<T: Send> Handler for QpLock<T> {
         self.lock().worker_turn(ready)
     }
 
-    fn timed_out(&self, _: Token, now: Instant) {
-        self.lock().handle_timeout(now);
+    fn timed_out(&self, token: Token, now: Instant) {
+        self.lock().handle_timeout(token, now);
     }
 
     fn exiting(&self) {

@@ -51,6 +51,8 @@ pub(crate) struct Outbox<T> {
     delivering: u32,
     /// The completions that wait for those threads, and how many of them are receives.
     waiting: (VecDeque<WorkCompletion<T>>, usize),
+    /// Whether they, and the end, also wait for a [release](Self::release).
+    pub(super) is_withheld: bool,
     ended: Option<Ended>,
     pub(super) started_over: Option<StartedOver>,
     /// Under strict rules: the unsignaled requests that have finished since the last completion,
@@ -89,6 +91,7 @@ impl<T> Outbox<T> {
             retired: Vec::new(),
             delivering: 0,
             waiting: Default::default(),
+            is_withheld: false,
             ended: None,
             started_over: None,
             unsignaled: Vec::new(),
@@ -154,7 +157,7 @@ impl<T> Outbox<T> {
     pub(super) fn complete(&mut self, completion: WorkCompletion<T>) {
         if self.is_silent {
             self.retire(completion.wr_id);
-        } else if self.has_early() || self.delivering > 0 {
+        } else if self.has_early() || self.delivering > 0 || self.is_withheld {
             self.waiting.1 += usize::from(completion.kind == Kind::Receive);
             self.waiting.0.push_back(completion);
         } else {
@@ -169,6 +172,19 @@ impl<T> Outbox<T> {
         self.has_overflowed |= !producer.push(completion, false);
         if is_receive && self.has_srq {
             producer.free_slots();
+        }
+    }
+
+    /// Lets pass what has been withheld. A request that has lost its peer ends with `lost`.
+    pub(super) fn release(&mut self, lost: Status) {
+        if mem::take(&mut self.is_withheld) {
+            self.ended.take_if(|_| self.is_silent);
+            for mut completion in mem::take(&mut self.waiting).0 {
+                if completion.status == Status::PeerLost {
+                    completion.status = lost;
+                }
+                self.complete(completion);
+            }
         }
     }
 
@@ -227,7 +243,7 @@ impl<T> Outbox<T> {
         }
         self.delivering -= 1;
         let had_overflowed = self.has_overflowed;
-        if self.delivering == 0 {
+        if self.delivering == 0 && !self.is_withheld {
             self.waiting.1 = 0;
             while let Some(completion) = self.waiting.0.pop_front() {
                 self.push(completion);
@@ -237,7 +253,7 @@ impl<T> Outbox<T> {
     }
 
     pub(super) fn take_late(&mut self) -> Late<T> {
-        let ended = self.ended.take_if(|_| self.delivering == 0);
+        let ended = self.ended.take_if(|_| self.delivering == 0 && !self.is_withheld);
         Late {
             notices: [self.sends.take_notices(), self.receives.take_notices()],
             ended: ended.and_then(|it| Some((self.observer.clone()?, it))),
