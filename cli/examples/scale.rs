@@ -17,8 +17,8 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
 use iwarp::{
-    Access, Buffer, Capacity, Completion, CompletionQueue, Config, Device, ProtectionDomain,
-    QueuePair, RemoteRegion, Work,
+    Access, Buffer, Capacity, Completion, CompletionQueue, Device, ProtectionDomain, QueuePair,
+    RemoteRegion, Work, config_from_env,
 };
 use rustix::{
     process::{Resource, Signal, getrlimit, set_parent_process_death_signal, setrlimit},
@@ -40,7 +40,7 @@ enum Measure {
     Bandwidth,
     /// Sends of 64 bytes on one connection, while the others are idle
     Latency,
-    /// Wake-ups and heap, after one message each way on every connection
+    /// Wake-ups and memory, after one message each way on every connection
     Idle,
     /// The time that `iwarp stat`, from the same folder, takes for the server
     Stat,
@@ -89,7 +89,8 @@ fn main() -> Result<()> {
     pin_to(0)?;
     let (address, target): (SocketAddr, Vec<u8>) = serde_json::from_str(&server.line()?)?;
     let target = RemoteRegion::from_bytes(&target)?;
-    let client = Side::new(&options, |pair| Ok(pair.connect(address, &Config::default(), &[])?))?;
+    let client =
+        Side::new(&options, |pair| Ok(pair.connect(address, &config_from_env()?, &[])?))?;
     let report = match options.measure {
         Measure::Bandwidth => client.bandwidth(target, &server)?,
         Measure::Latency => client.latency()?,
@@ -107,7 +108,7 @@ fn serve(options: &Options) -> Result<()> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
     pin_to(1)?;
     let device = Device::software();
-    let listener = device.listen(([127, 0, 0, 1], 0).into(), &Config::default())?;
+    let listener = device.listen(([127, 0, 0, 1], 0).into(), &config_from_env()?)?;
     let domain = device.protection_domain()?;
     let region = domain.region(WRITE_LEN, Access::REMOTE_READ | Access::REMOTE_WRITE)?;
     println!("{}", json!([listener.address(), region.remote().to_bytes()[..]]));
@@ -180,6 +181,18 @@ impl Server {
 
     fn cpu_nanoseconds(&self) -> Result<u64> {
         self.sum("schedstat", None, |text| text.split(' ').next()?.parse().ok())
+    }
+
+    /// All that the larger process has in memory, with its page tables and all shared pages.
+    fn resident_bytes(&self) -> Result<u64> {
+        let of = |process| {
+            let status = fs::read_to_string(format!("/proc/{process}/status"))?;
+            let sizes =
+                status.lines().filter(|it| it.starts_with("VmRSS") || it.starts_with("VmPTE"));
+            let kib = sizes.map(|line| line.split_whitespace().nth(1)?.parse::<u64>().ok());
+            kib.sum::<Option<u64>>().context("cannot parse status")
+        };
+        Ok(of(process::id())?.max(of(self.process.id())?) * 1024)
     }
 
     /// Leaves out the thread that asks.
@@ -325,6 +338,8 @@ impl Side {
         thread::sleep(Duration::from_millis(600));
         let before = server.context_switches()?;
         thread::sleep(Duration::from_secs(1));
-        Ok(json!({ "wake_ups": server.context_switches()? - before, "heap_bytes": heap }))
+        let wake_ups = server.context_switches()? - before;
+        let resident = server.resident_bytes()? / self.pairs.len() as u64;
+        Ok(json!({ "wake_ups": wake_ups, "heap_bytes": heap, "resident_bytes": resident }))
     }
 }

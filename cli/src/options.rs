@@ -50,8 +50,11 @@ pub type Wire = Given<Config>;
 
 impl<T: Table> Given<T> {
     pub fn config(&self) -> Result<T, Usage> {
+        self.applied_to(T::default())
+    }
+
+    fn applied_to(&self, mut config: T) -> Result<T, Usage> {
         let usage = |invalid: settings::InvalidSetting| Usage(invalid.to_string());
-        let mut config = T::default();
         for setting in T::ROWS {
             match self.0.iter().find(|(named, _)| named.name == setting.name) {
                 Some((_, value)) => setting.apply(&mut config, value),
@@ -65,6 +68,15 @@ impl<T: Table> Given<T> {
     /// The same settings as environment variables.
     pub fn variables(&self) -> impl Iterator<Item = (String, &str)> {
         self.0.iter().map(|(setting, value)| (setting.variable(), value.as_str()))
+    }
+}
+
+impl Wire {
+    /// For a command whose job is the wire, and which so stays on TCP unless it is told otherwise.
+    pub fn config_over_tcp(&self) -> Result<Config, Usage> {
+        let mut config = Config::default();
+        config.shared_memory = false;
+        self.applied_to(config)
     }
 }
 

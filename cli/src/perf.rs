@@ -78,7 +78,7 @@ fn trial_time(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let (ends, config) = (&options.ends, options.wire.config()?);
+    let (ends, config) = (&options.ends, options.wire.config_over_tcp()?);
     options.faults.inject()?;
     let listen = |address| Server::bind(&ends.device(address)?, address, &config);
     if let Some(endpoint) = &ends.listen {

@@ -47,7 +47,7 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     let Options { ends, count, size, json, faults, wire } = options;
-    let config = wire.config()?;
+    let config = wire.config_over_tcp()?;
     faults.inject()?;
     let listen = |address| Ok(ends.device(address)?.listen(address, &config)?);
     let connect = |address| link::Link::connect(&ends.device(address)?, address, &config);

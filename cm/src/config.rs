@@ -80,6 +80,9 @@ pub struct Config {
     /// if it is an earlier recording. A responder records if its listener was told to.
     /// Default none.
     pub pcap: Option<Arc<Path>>,
+    /// Move to shared memory after the startup frames, if the peer is a program of the same user on
+    /// the same host that has this set too. A recorded connection never does. Default true.
+    pub shared_memory: bool,
 }
 
 impl Default for Config {
@@ -97,6 +100,7 @@ impl Default for Config {
             strict: false,
             timeouts: Timeouts::default(),
             pcap: None,
+            shared_memory: true,
         }
     }
 }

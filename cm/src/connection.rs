@@ -1,5 +1,7 @@
 //! The state machine of one connection.
 
+mod bare;
+mod cut_through;
 mod held;
 mod infiniband;
 mod input;
@@ -14,6 +16,7 @@ use iwarp_rdmap::{Outcome, Request, Stag, Stream};
 
 use self::held::Holding;
 pub use self::{
+    cut_through::MAX_CUT_THROUGH,
     infiniband::{ACKNOWLEDGE, Rnr},
     input::Consumed,
 };
@@ -107,6 +110,8 @@ pub struct Connection<T> {
     /// The bytes that the transport has taken.
     written: u64,
     established: bool,
+    /// Whether FPDUs have neither CRC nor markers, whatever has been negotiated.
+    is_bare: bool,
     /// Whether an initiator sends nothing behind its Request for now.
     withholds_rtr: bool,
     disconnecting: bool,
@@ -143,6 +148,7 @@ impl<T> Connection<T> {
             hidden: Vec::new(),
             written: 0,
             established: false,
+            is_bare: false,
             withholds_rtr: false,
             disconnecting: false,
             too_late: Vec::new(),
@@ -346,7 +352,7 @@ impl<T> Connection<T> {
         if mem::take(&mut self.nudge_due) {
             open.sender.nudge(&mut self.stream, out);
         }
-        let emss = if self.config.large_frames { u16::MAX.into() } else { emss };
+        let emss = if self.config.large_frames && !self.is_bare { u16::MAX.into() } else { emss };
         if let Err(terminate) = open.sender.transmit(&mut self.stream, emss, out, host) {
             self.fail(End::TerminateSent(terminate));
         }

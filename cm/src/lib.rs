@@ -23,7 +23,7 @@ mod words;
 
 pub use agreement::{Agreement, Role};
 pub use config::{Config, Established, Timeouts};
-pub use connection::{ACKNOWLEDGE, Action, Connection, Consumed, Rnr, Stage};
+pub use connection::{ACKNOWLEDGE, Action, Connection, Consumed, MAX_CUT_THROUGH, Rnr, Stage};
 pub use end::{End, Wait};
 pub use host::Host;
 pub use iwarp_mpa::{Revision, Rtr, RtrSet};

@@ -41,12 +41,12 @@ impl FinDelay {
 
     /// Notes the peer's Reply or FPDU. A ready-to-receive message is no Send of its program's.
     #[inline]
-    pub(crate) fn heard(&mut self, now: Instant, is_setup: bool) {
+    pub(crate) fn heard(&mut self, now: impl Fn() -> Instant, is_setup: bool) {
         if let Some(asked) = self.asked.take() {
-            self.delay = Self::LONGEST.min(now.saturating_duration_since(asked) * Self::ANSWERS);
+            self.delay = Self::LONGEST.min(now().saturating_duration_since(asked) * Self::ANSWERS);
         }
-        if !is_setup {
-            self.last_fpdu = Some(now);
+        if !is_setup && !self.delay.is_zero() {
+            self.last_fpdu = Some(now());
         }
     }
 

@@ -1,6 +1,6 @@
 //! The receiving direction of an open connection: whole FPDUs, or payload as it arrives.
 
-use iwarp_mpa::{self as mpa, Deframed, Deframer, Framing};
+use iwarp_mpa::{self as mpa, Deframed, Deframer, Framing, UncheckedFpdu};
 use iwarp_rdmap::{Arriving, Failure, Host, Stream, Target};
 
 /// A shorter remainder is not worth placing ahead of the rest of its FPDU.
@@ -32,6 +32,10 @@ impl Receiver {
         Self { deframer: Deframer::new(framing), partial: None }
     }
 
+    pub(crate) fn bare() -> Self {
+        Self { deframer: Deframer::bare(), partial: None }
+    }
+
     pub(crate) fn is_placing(&self) -> bool {
         self.partial.is_some()
     }
@@ -53,6 +57,16 @@ impl Receiver {
         if fpdu.ulpdu_len - fpdu.arrived.len() < MIN_EARLY_PAYLOAD {
             return Ok(None);
         }
+        self.admit(&fpdu, stream, host)
+    }
+
+    /// The same for any FPDU.
+    pub(crate) fn admit<H: Host>(
+        &mut self,
+        fpdu: &UncheckedFpdu<'_>,
+        stream: &mut Stream<H::Tag>,
+        host: &mut H,
+    ) -> Result<Option<usize>, Failure> {
         let Some(arriving) = stream.begin(fpdu.arrived, fpdu.ulpdu_len, host)? else {
             return Ok(None);
         };

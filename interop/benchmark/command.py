@@ -25,11 +25,15 @@ PACKAGES = {
     "fi_pingpong": "libfabric-bin",
     "ib_write_bw": "perftest",
     "ip": "iproute2",
+    "qperf": "qperf",
+    "valgrind": "valgrind",
 }
 
 
 def install_peers() -> None:
-    if missing := [package for program, package in PACKAGES.items() if not shutil.which(program)]:
+    missing = [package for program, package in PACKAGES.items() if not shutil.which(program)]
+    missing += [] if Path("/usr/include/rdma/rdma_cma.h").exists() else ["librdmacm-dev"]
+    if missing:
         for command in (["update"], ["install", "-y", "--no-install-recommends", *missing]):
             if subprocess.call(["apt-get", "-qq", *command], stdout=sys.stderr):
                 sys.exit(f"interop/bench: cannot install {', '.join(missing)}")

@@ -37,10 +37,12 @@ class Outcome:
         return used / seconds if self.busy else None
 
 
-def run(pair: Pair, server_argv: Sequence[str], client_argv: Sequence[str]) -> Outcome:
+def run(
+    pair: Pair, server_argv: Sequence[str], client_argv: Sequence[str], on_one_core: bool = False
+) -> Outcome:
     in_guest = isinstance(pair.client, Guest)
     cpus = [0, 1] if in_guest else sorted(os.sched_getaffinity(0))
-    with pair.server.spawn(*_pinned(cpus[1], server_argv), timeout=TIMEOUT) as server:
+    with pair.server.spawn(*_pinned(cpus[not on_one_core], server_argv), timeout=TIMEOUT) as server:
         pair.server.wait_for_listener(server, pair.port)
         with pair.client.spawn(*_pinned(cpus[0], client_argv), timeout=TIMEOUT) as client:
             readings = [] if in_guest else _watch(client, server)

@@ -25,7 +25,7 @@ Results = dict[str, list[Round]]
 Cases = Iterator[tuple[str, Callable[[], Round]]]
 Peer = Callable[[Pair, Load], Figures]
 
-GROUPS = ("latency", "bandwidth", "direct", "veth", "siw", "rxe", "scale")
+GROUPS = ("shared", "costs", "latency", "bandwidth", "direct", "veth", "siw", "rxe", "scale")
 GUEST_GROUPS = ("siw", "rxe")
 BEFORE = "before/"
 """Begins the names under which a round holds the figures of an earlier build."""
@@ -66,6 +66,58 @@ def latency() -> Cases:
         )
         load = Load(operation, "latency", 64, 20_000)
         yield operation, partial(compare, (Host(), Host()), load, **peers)
+    load = Load("send", "latency", 64, 10_000, sleeps=True)
+    yield (
+        "sleeping",
+        partial(in_turn, load, perftest=programs.perftest, blocking=programs.blocking_tcp),
+    )
+
+
+def in_turn(load: Load, **peers: Peer) -> Round:
+    figures: Round = {}
+    for name, program in peers.items():
+        figures |= attempt(lambda: {name: program(Pair(port=next(_ports)), load)})
+    return figures
+
+
+def shared() -> Cases:
+    def over_tcp(pair: Pair, load: Load) -> Figures:
+        return programs.perftest(pair, replace(load, shares_memory=False))
+
+    hosts, ucx = (Host(), Host()), programs.ucx
+    short = Load("send", "latency", 64, 100_000, shares_memory=True)
+    yield "send", partial(compare, hosts, short, ucx=ucx, libfabric=programs.libfabric)
+    for operation in OPERATIONS:
+        load = Load(operation, "bandwidth", MIB, 3000, shares_memory=True)
+        yield f"{operation}-bandwidth", partial(compare, hosts, load, ucx=ucx)
+    load = Load("write", "bandwidth", 64, 2_000_000, shares_memory=True)
+    yield "rate", partial(compare, hosts, load, ucx=ucx)
+    short = replace(short, iterations=20_000)
+    for name, load in {
+        "write": replace(short, operation="write"),
+        "read": replace(short, operation="read"),
+        "sleeping": replace(short, sleeps=True),
+        "one-core": replace(short, on_one_core=True, iterations=5000),
+        "one-core-bandwidth": Load(
+            "write", "bandwidth", MIB, 500, shares_memory=True, on_one_core=True
+        ),
+    }.items():
+        yield name, partial(in_turn, load, perftest=programs.perftest, over_tcp=over_tcp)
+
+
+def costs() -> Cases:
+    def run(**trials: Callable[[], Figures]) -> Round:
+        figures: Round = {}
+        for name, trial in trials.items():
+            figures |= attempt(lambda: {name: trial()})
+        return figures
+
+    set_up = partial(programs.costs, "set_up")
+    yield "set-up", partial(run, verbs=partial(set_up, True), over_tcp=partial(set_up, False))
+    for carrier, shares in (("tcp", False), ("shared", True)):
+        one, two = (partial(programs.costs, it, shares) for it in ("one_thread", "two_threads"))
+        yield f"{carrier}-threads", partial(run, verbs=two, one=one)
+        yield f"{carrier}-instructions", partial(run, verbs=partial(programs.instructions, shares))
 
 
 def direct() -> Cases:
@@ -136,16 +188,18 @@ def kernel_driver(driver: str) -> Cases:
 
 
 def scale() -> Cases:
-    def run(measure: str, **connections: int) -> Round:
+    def run(measure: str, shares_memory: bool, **connections: int) -> Round:
         figures: Round = {}
         for name, count in connections.items():
-            figures |= attempt(lambda: {name: programs.scale([measure, str(count)])})
+            arguments = [measure, str(count)]
+            figures |= attempt(lambda: {name: programs.scale(arguments, shares_memory)})
         return figures
 
-    yield "bandwidth", partial(run, "bandwidth", one=1, api=1000)
-    yield "latency", partial(run, "latency", one=1, api=10_001)
-    yield "idle", partial(run, "idle", api=1000)
-    yield "stat", partial(run, "stat", api=10_000)
+    for carrier, shares in (("", False), ("shared-", True)):
+        yield f"{carrier}bandwidth", partial(run, "bandwidth", shares, one=1, api=1000)
+        yield f"{carrier}latency", partial(run, "latency", shares, one=1, api=10_001)
+        yield f"{carrier}idle", partial(run, "idle", shares, api=10_000)
+    yield "stat", partial(run, "stat", False, api=10_000)
 
 
 def with_each_build(run: Callable[[], Round], binaries: Sequence[str], number: int) -> Round:
@@ -161,7 +215,11 @@ def with_each_build(run: Callable[[], Round], binaries: Sequence[str], number: i
 def measure(group: str, rounds: int, binaries: Sequence[str]) -> Results:
     Host().run("ip", "link", "set", "lo", "up")
     with ExitStack() as stack:
-        if group == "latency":
+        if group == "shared":
+            cases = [*shared()]
+        elif group == "costs":
+            cases = [*costs()]
+        elif group == "latency":
             cases = [*latency()]
         elif group == "bandwidth":
             cases = [*bandwidth((Host(), Host())), *rate()]

@@ -7,9 +7,9 @@ from itertools import groupby
 
 from .targets import BANDWIDTH, OURS, PEERS, Row
 
-COLORS = {"api": "#2b6cb0", "perftest": "#dd8a2e"}
+COLORS = {"api": "#2b6cb0", "perftest": "#dd8a2e", "verbs": "#2f855a"}
 WIDTH, LEFT, RIGHT, BAR, GAP = 860, 330, 800, 11, 8
-TICKS = (0.25, 0.5, 1, 2, 4, 8, 16)
+TICKS = (0.125, 0.25, 0.5, 1, 2, 4, 8, 16)
 
 
 def plot(rows: Sequence[Row]) -> str:
@@ -37,11 +37,11 @@ def plot(rows: Sequence[Row]) -> str:
 
 
 def _legend() -> Iterator[str]:
-    for x, (program, name) in zip((12, 100), OURS.items(), strict=True):
+    for x, (program, name) in zip((12, 90, 162), OURS.items(), strict=True):
         yield _rectangle(x, 12, BAR, BAR, COLORS[program])
         yield _text(x + 16, 22, name)
-    yield _line(190, 10, 190, 25, "#c53030", 2)
-    yield _text(198, 22, "target")
+    yield _line(255, 10, 255, 25, "#c53030", 2)
+    yield _text(262, 22, "target")
     yield _text(LEFT, 22, "Ours divided by theirs: median, and min to max. Logarithmic scale.")
 
 

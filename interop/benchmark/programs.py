@@ -16,6 +16,11 @@ Figures = dict[str, float]
 """By metric, such as median_us. METRIC/PEER is a ratio that the trial paired."""
 
 STALLED_US = 200
+COSTS = Path(__file__).with_name("costs.c")
+
+
+def carrier(shares_memory: bool) -> list[str]:
+    return ["env", f"IWARP_SHARED_MEMORY={'on' if shares_memory else 'off'}"]
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,16 @@ class Load:
     crc: bool = True
     rdma_cm: bool = True
     """Whether perftest connects with it, or by ibv_modify_qp."""
+    shares_memory: bool = False
+    """Whether we and the peers may, or have to use TCP."""
+    sleeps: bool = False
+    """Whether both ends wait for events."""
+    on_one_core: bool = False
+
+    @property
+    def carrier(self) -> list[str]:
+        """Begins a command. An earlier build would refuse the option, but ignores the variable."""
+        return carrier(self.shares_memory)
 
     @property
     def crc_option(self) -> str:
@@ -36,7 +51,8 @@ class Load:
 
 def tcp_and_api(pair: Pair, load: Load) -> tuple[Figures, Figures]:
     """`iwarp perf` alternates bare TCP and the Rust API, faster than a noisy host changes."""
-    perf, address = iwarp("perf", load.crc_option), f"{pair.server.address}:{pair.port}"
+    perf = [*load.carrier, *iwarp("perf", load.crc_option)]
+    address = f"{pair.server.address}:{pair.port}"
     trial = f"--op={load.operation} --measure={load.measure} --size={load.size} --time=50ms"
     outcome = ends.run(
         pair,
@@ -72,11 +88,12 @@ def _perftest(pair: Pair, load: Load, on_driver: bool) -> Figures:
     # -N: finding the peak bandwidth takes time quadratic in the iterations.
     flags = ["-s", str(load.size), "-n", str(load.iterations), *([] if is_latency else ["-N"])]
     flags += ["-R"] if load.rdma_cm else []
+    flags += ["-e"] if load.sleeps else []
     in_guest = isinstance(pair.client, Guest)
     folder = ["--lib-dir=/run/iwarp"] if in_guest else []
-    launcher = [] if on_driver else iwarp("run", load.crc_option, *folder, "--")
+    launcher = [] if on_driver else [*load.carrier, *iwarp("run", load.crc_option, *folder, "--")]
     server, client = ([*launcher, *argv] for argv in command_lines(pair, program, *flags))
-    outcome = ends.run(pair, server, client)
+    outcome = ends.run(pair, server, client, load.on_one_core)
     row = _numbers(outcome.stdout, rf"^ *{load.size}\s+{load.iterations}\s.*")
     if not 0 < row[4] < math.inf:
         raise Failure(f"{program} could not time the CPU's clock:\n{outcome.stdout}")
@@ -95,7 +112,11 @@ def ucx(pair: Pair, load: Load) -> Figures:
         "read": ("ucp_get", (200 << 20) // load.size),
     }[load.operation]
     device = "lo" if pair.server.address == Host().address else "eth0"
-    server = f"env UCX_TLS=tcp UCX_NET_DEVICES={device} ucx_perftest -p {pair.port}".split()
+    transport = f"UCX_TLS=tcp UCX_NET_DEVICES={device}"
+    if load.shares_memory:
+        transport, iterations = "UCX_TLS=posix,cma", load.iterations
+        test = "tag_lat" if load.measure == "latency" else "tag_bw"
+    server = f"env {transport} ucx_perftest -p {pair.port}".split()
     trial = f"-t {test} -s {load.size} -n {iterations} -w {iterations // 10} -f -v".split()
     outcome = ends.run(pair, server, [*server, pair.server.address, *trial])
     row = _numbers(outcome.stdout, rf"^ *{iterations},.*")
@@ -105,17 +126,44 @@ def ucx(pair: Pair, load: Load) -> Figures:
 
 
 def libfabric(pair: Pair, load: Load) -> Figures:
-    common = f"fi_pingpong -p tcp -e msg -S {load.size} -I 15000".split()
+    provider = "shm -e rdm -I 200000" if load.shares_memory else "tcp -e msg -I 15000"
+    common = f"fi_pingpong -p {provider} -S {load.size}".split()
     port = str(pair.port)
     outcome = ends.run(pair, [*common, "-B", port], [*common, "-P", port, pair.server.address])
     # It reports only a mean, which has to stand in for the median.
     return {"median_us": float(_line(outcome.stdout, rf"^{load.size}\s.*").split()[6])}
 
 
-def scale(arguments: Sequence[str]) -> Figures:
+def blocking_tcp(pair: Pair, load: Load) -> Figures:
+    """qperf reports only a mean, which has to stand in for the median."""
+    common = ["qperf", "--listen_port", str(pair.port)]
+    trial = [pair.server.address, "-m", str(load.size), "-t", "1", "-uu", "tcp_lat", "quit"]
+    outcome = ends.run(pair, common, [*common, *trial])
+    return {"median_us": float(_line(outcome.stdout, r"latency += +\d+").split()[-1]) / 1000}
+
+
+def costs(what: str, shares_memory: bool, launcher: Sequence[str] = ()) -> Figures:
+    """Runs one measurement of costs.c."""
+    if not Path("costs").exists():
+        Host().run("cc", "-O2", "-pthread", str(COSTS), "-o", "costs", "-lrdmacm", "-libverbs")
+    command = [*carrier(shares_memory), *iwarp("run", "--", *launcher, "./costs", what)]
+    figures: Figures = json.loads(Host().run(*command).stdout)
+    return figures
+
+
+def instructions(shares_memory: bool) -> Figures:
+    """Those of one call of each kind, outside the kernel."""
+    callgrind = ["valgrind", "-q", "--tool=callgrind", "--callgrind-out-file=counts"]
+    calls = costs("instructions", shares_memory, callgrind)["calls"]
+    counts = Host().run("callgrind_annotate", "--inclusive=yes", "--threshold=100", "counts").stdout
+    found = re.findall(r"^ *([\d,]+) .*:count_(p\w+) ", counts, re.MULTILINE)
+    return {call: int(count.replace(",", "")) / calls for count, call in found}
+
+
+def scale(arguments: Sequence[str], shares_memory: bool) -> Figures:
     """cli/examples/scale.rs pins its two processes itself."""
     example = str(Path(iwarp()[0]).with_name("scale"))
-    figures: Figures = json.loads(Host().run(example, *arguments).stdout)
+    figures: Figures = json.loads(Host().run(*carrier(shares_memory), example, *arguments).stdout)
     return figures
 
 

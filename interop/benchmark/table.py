@@ -89,4 +89,4 @@ def _figure(row: Row, value: float) -> str:
         return f"{value / 1e9:.2f} GB/s"
     if metric.endswith("_us"):
         return f"{value:.{1 if value < 100 else 0}f} µs"
-    return f"{value / 1024:.1f} KiB" if metric == "heap_bytes" else f"{value:g}"
+    return f"{value / 1024:.1f} KiB" if metric.endswith("_bytes") else f"{value:.4g}"

@@ -7,7 +7,7 @@ from statistics import median
 
 from .groups import OPERATIONS, Results
 
-OURS = {"api": "Rust API", "perftest": "perftest"}
+OURS = {"api": "Rust API", "perftest": "perftest", "verbs": "C program"}
 PEERS = {
     "tcp": "bare TCP",
     "ucx": "UCX",
@@ -16,6 +16,8 @@ PEERS = {
     "rxe": "Soft-RoCE",
     "rdma_cm": "with rdma_cm",
     "one": "one alone",
+    "over_tcp": "ours over TCP",
+    "blocking": "blocking TCP",
 }
 RELATIONS = {"≤": operator.le, "<": operator.lt, "≥": operator.ge}
 BANDWIDTH = "bytes_per_second"
@@ -31,7 +33,7 @@ class Target:
     relation: str = ""
     limit: float | None = None
     """Without one, the ratio is only reported."""
-    programs: tuple[str, ...] = tuple(OURS)
+    programs: tuple[str, ...] = ("api", "perftest")
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,8 @@ def rows(results: Results) -> list[Row]:
 
 
 def targets() -> Iterator[Target]:
+    yield from _shared()
+    yield from _costs()
     yield from _latency()
     yield from _bandwidth("bandwidth", "")
     yield Target("64 B Write rate", "bandwidth/rate", BANDWIDTH, "tcp", "≥", 8)
@@ -91,12 +95,43 @@ def targets() -> Iterator[Target]:
     yield from _scale()
 
 
+def _shared() -> Iterator[Target]:
+    for peer, limit in (("tcp", 0.2), ("libfabric", 1), ("ucx", 3)):
+        yield Target("shared: 64 B Send latency", "shared/send", "median_us", peer, "≤", limit)
+    for operation, limit in (("send", 1), ("write", 1), ("read", 0.8)):
+        title, case = f"shared: 1 MiB {operation.title()}", f"shared/{operation}-bandwidth"
+        yield Target(title, case, BANDWIDTH, "ucx", "≥", limit)
+    yield Target("shared: 64 B Write rate", "shared/rate", BANDWIDTH, "ucx", "≥", 0.7)
+    for title, case, metric, relation, limit in (
+        ("64 B Write latency", "write", "median_us", "≤", 0.5),
+        ("64 B Read latency", "read", "median_us", "≤", 0.5),
+        ("latency, both sleeping", "sleeping", "median_us", "≤", 1),
+        ("latency on one core", "one-core", "median_us", "≤", 1),
+        ("1 MiB Write on one core", "one-core-bandwidth", BANDWIDTH, "≥", 1),
+    ):
+        title, case = f"shared: {title}", f"shared/{case}"
+        yield Target(title, case, metric, "over_tcp", relation, limit, ("perftest",))
+
+
+def _costs() -> Iterator[Target]:
+    verbs = ("verbs",)
+    yield Target("shared: set-up", "costs/set-up", "median_us", "over_tcp", "≤", 1.5, verbs)
+    for carrier, prefix in (("tcp", ""), ("shared", "shared: ")):
+        case = f"costs/{carrier}"
+        yield Target(f"{prefix}two threads", f"{case}-threads", BANDWIDTH, "one", "≥", 1.7, verbs)
+        for call in ("post_send", "post_recv", "poll_empty", "poll_sent", "poll_received"):
+            title = f"{prefix}instructions in {call}"
+            yield Target(title, f"{case}-instructions", call, None, programs=verbs)
+
+
 def _latency() -> Iterator[Target]:
     title, case = "64 B Send latency", "latency/send"
     yield Target(title, case, "median_us", "tcp", "≤", 1.15)
     yield Target(title, case, "median_us", "ucx", "<", 1)
     yield Target(title, case, "median_us", "libfabric", "<", 1)
     yield Target(f"{title}, p99", case, "p99_us", "tcp", "≤", 2)
+    title, case = f"{title}, both sleeping", "latency/sleeping"
+    yield Target(title, case, "median_us", "blocking", "≤", 1.2, ("perftest",))
     for operation in ("write", "read"):
         title, case = f"64 B {operation.title()} latency", f"latency/{operation}"
         yield Target(title, case, "median_us", "tcp", "≤", 2.5)
@@ -135,8 +170,13 @@ def _guest(driver: str, relation: str = "", limit: float | None = None) -> Itera
 
 def _scale() -> Iterator[Target]:
     api = ("api",)
-    yield Target("1,000 busy connections", "scale/bandwidth", BANDWIDTH, "one", "≥", 0.7, api)
-    yield Target("Latency among 10,000 idle", "scale/latency", "median_us", "one", "≤", 1.2, api)
-    yield Target("Idle: wake-ups in a second", "scale/idle", "wake_ups", None, "≤", 0, api)
-    yield Target("Idle: heap per connection", "scale/idle", "heap_bytes", None, "≤", 8192, api)
+    for case, prefix in (("scale/", ""), ("scale/shared-", "shared: ")):
+        for title, name, metric, peer, relation, limit in (
+            ("1,000 busy connections", "bandwidth", BANDWIDTH, "one", "≥", 0.7),
+            ("Latency among 10,000 idle", "latency", "median_us", "one", "≤", 1.2),
+            ("10,000 idle: wake-ups in a second", "idle", "wake_ups", None, "≤", 0),
+            ("10,000 idle: heap each", "idle", "heap_bytes", None, "≤", 8192),
+            ("10,000 idle: resident each", "idle", "resident_bytes", None, "≤", 32 << 10),
+        ):
+            yield Target(prefix + title, case + name, metric, peer, relation, limit, api)
     yield Target("Seconds for stat of 10,000", "scale/stat", "seconds", None, "≤", 1, api)

@@ -1,6 +1,7 @@
 """What a suite needs. A suite is a file in suites/ whose `cases()` yields `Case`s."""
 
 from . import perftest, rdmacm
+from .carriers import on_both_carriers, one_host_twice
 from .case import Case, Failure, Siw, expect
 from .guest import GUEST_IP, HOST_IP, Guest
 from .host import Host, linked_hosts
@@ -31,8 +32,10 @@ __all__ = [
     "iwarp",
     "linked_hosts",
     "listening_address",
+    "on_both_carriers",
     "on_one_host",
     "on_two_hosts",
+    "one_host_twice",
     "perftest",
     "rdma_program",
     "rdmacm",

@@ -36,7 +36,7 @@ SIGNATURES = [
     Signature(
         "qemu-ready-race",
         why="QEMU's target has two receives on one buffer, and has byte-swapped it twice",
-        cases="qemu/postcopy",
+        cases="qemu/*postcopy",
         failure=r"expecting a READY \(2\) control message, but got: \S+ CONTROL \S+ \(33554432\)",
     ),
 ]

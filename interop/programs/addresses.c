@@ -61,6 +61,8 @@ TEST(a_host_that_goes_silent_fails_a_request_by_its_retries)
 {
     new_host("true");
     OK(setenv("IWARP_GID_ADDRESS", "127.0.0.1", 1));
+    /* A firewall does not come between rings. */
+    OK(setenv("IWARP_SHARED_MEMORY", "off", 1));
     chosen.timeout = 14;
     struct side one = make_side(), other = make_side();
     join(&one, &other);

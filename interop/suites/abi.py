@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from harness import Case, Failure, Host, Process, expect, iwarp
+from harness import Case, Failure, Host, Process, expect, iwarp, on_both_carriers
 
 PROGRAMS = Path(__file__).resolve().parent.parent / "programs"
 COMPILE = ["cc", "-g", "-Wall", "-Wextra", "-Werror", "-pthread"]
@@ -20,7 +20,9 @@ LOGS = {"unsupported": "iwarp does not support"}
 # The ephemeral ports of a program's network namespace.
 PORT_RANGES = {"ports": "40000 40099", "offset": "40000 40099"}
 # The options of `iwarp run` for a program.
-OPTIONS = {"datagrams": ["--mimic=roce"], "roce": ["--mimic=roce"]}
+OPTIONS = {"datagrams": ["--mimic=roce"], "roce": ["--mimic=roce"], "workers": ["--workers=3"]}
+# These connect nothing in the case's own network namespace.
+WITHOUT_CARRIER = {"addresses", "requests", "unsupported"}
 # Its tests make network namespaces.
 AS_ROOT = "addresses"
 # What starts `iwarp run` for a test.
@@ -33,7 +35,8 @@ LAUNCHERS = {
 def cases() -> Iterator[Case]:
     for source in sorted(PROGRAMS.glob("*.c")):
         run = run_side_by_side if source.stem == PAUSES else run_program
-        yield Case(source.stem, partial(run, source.stem))
+        case = Case(source.stem, partial(run, source.stem))
+        yield from [case] if case.name in WITHOUT_CARRIER else on_both_carriers([case])
 
 
 def build(name: str) -> tuple[str, list[str]]:

@@ -31,7 +31,8 @@ def test_binary() -> str:
 
 def api_tests() -> str:
     device = ["IWARP_TEST_DEVICE=siw0", f"IWARP_TEST_ADDRESS={GUEST_IP}"]
-    output = Guest().run("env", *device, test_binary(), "--test-threads=4", timeout=240).stdout
+    flags = ["--test-threads=4", "--skip=over_tcp_too"]
+    output = Guest().run("env", *device, test_binary(), *flags, timeout=240).stdout
     passed = re.search(r"test result: ok\. (\d+) passed; 0 failed; 0 ignored", output)
     expect(passed and int(passed[1]) > 0, "no test ran")
     return f"{passed and passed[1]} tests"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness import PLACES, Case, Host, Pair, expect, finish_cleanly
+from harness import PLACES, Case, Host, Pair, expect, finish_cleanly, on_both_carriers
 
 # dapltest has no option for it.
 PORT = 62000
@@ -23,6 +23,10 @@ TROUBLE = r"(?i)error|fail|mismatch|unexpected|\bERR\b"
 
 
 def cases() -> Iterator[Case]:
+    return on_both_carriers(runs())
+
+
+def runs() -> Iterator[Case]:
     for place, on_hosts in PLACES.items():
         for name, steps in TRANSACTIONS.items():
             yield Case(f"{place}/{name}", on_hosts(transact, *steps.split()))

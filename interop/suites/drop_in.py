@@ -1,6 +1,6 @@
-"""Software that was written for InfiniBand and RoCE, between two hosts.
+"""Software that was written for InfiniBand and RoCE, between two hosts and on one.
 
-Each could fall back to TCP, so our own recording must hold as much as it has to move.
+Each could fall back to TCP, so between two our own recording must hold as much as it has to move.
 """
 
 import re
@@ -11,7 +11,16 @@ from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from pathlib import Path
 
-from harness import Case, Host, Process, expect, finish_cleanly, linked_hosts, rdma_program
+from harness import (
+    Case,
+    Host,
+    Process,
+    expect,
+    finish_cleanly,
+    linked_hosts,
+    one_host_twice,
+    rdma_program,
+)
 
 SOURCES = Path(__file__).resolve().parent.parent / "drop-in"
 INSTALLED = Path("/var/cache/iwarp-drop-in")
@@ -21,20 +30,23 @@ MIB = 1 << 20
 RANKS = 4
 
 Hosts = tuple[Host, Host]
+Job = Callable[[Hosts], None]
 
 
 def cases() -> Iterator[Case]:
-    yield Case("gloo", partial(recorded, gloo, 9 * MIB))
-    yield Case("mooncake", partial(recorded, mooncake, 16 * MIB))
+    # Each job, with the payload that it cannot do without.
+    jobs: dict[str, tuple[Job, int]] = {"gloo": (gloo, 9 * MIB), "mooncake": (mooncake, 16 * MIB)}
     for origin in ("debian", "conda"):
-        yield Case(f"ucx/{origin}", partial(recorded, partial(ucx, origin, False), 13 * MIB))
-        yield Case(f"ucx/{origin}-rdmacm", partial(recorded, partial(ucx, origin, True), 13 * MIB))
+        jobs[f"ucx/{origin}"] = partial(ucx, origin, False), 13 * MIB
+        jobs[f"ucx/{origin}-rdmacm"] = partial(ucx, origin, True), 13 * MIB
     for netmod in ("ofi", "ucx"):
-        yield Case(f"mpich/{netmod}", partial(recorded, partial(mpich, netmod), 18 * MIB))
+        jobs[f"mpich/{netmod}"] = partial(mpich, netmod), 18 * MIB
+    for name, (job, least) in jobs.items():
+        yield Case(name, partial(recorded, job, least))
+        yield Case(f"one-host/{name}", partial(in_shared_memory, job))
 
 
-def recorded(job: Callable[[Hosts], None], least: int) -> str:
-    """`least` is the payload that the job cannot do without."""
+def recorded(job: Job, least: int) -> str:
     with linked_hosts() as hosts:
         job(hosts)
     size = RECORDING.stat().st_size
@@ -42,8 +54,17 @@ def recorded(job: Callable[[Hosts], None], least: int) -> str:
     return f"{size} bytes recorded"
 
 
-def start(host: Host, *argv: str, options: Sequence[str] = ()) -> AbstractContextManager[Process]:
-    return rdma_program(host, *argv, options=[*options, f"--pcap={RECORDING.absolute()}"])
+def in_shared_memory(job: Job) -> None:
+    with one_host_twice() as hosts:
+        job(hosts)
+
+
+def start(
+    hosts: Hosts, index: int, *argv: str, options: Sequence[str] = ()
+) -> AbstractContextManager[Process]:
+    """A recording would keep the ends on one host on TCP."""
+    recording = [] if hosts[0] is hosts[1] else [f"--pcap={RECORDING.absolute()}"]
+    return rdma_program(hosts[index], *argv, options=[*options, *recording])
 
 
 def installed(path: str) -> str:
@@ -72,7 +93,7 @@ def gloo(hosts: Hosts) -> None:
     program = build("c++", "collectives.cc", "-lgloo", "-libverbs", "-pthread")
     with ExitStack() as running:
         ranks = [
-            running.enter_context(start(hosts[rank % 2], program, str(rank), str(RANKS), "."))
+            running.enter_context(start(hosts, rank % 2, program, str(rank), str(RANKS), "."))
             for rank in range(RANKS)
         ]
         for rank in ranks:
@@ -81,9 +102,9 @@ def gloo(hosts: Hosts) -> None:
 
 def mooncake(hosts: Hosts) -> None:
     program = [installed("venv/bin/python"), script("transfer.py")]
-    with start(hosts[0], *program, hosts[0].address) as target:
+    with start(hosts, 0, *program, hosts[0].address) as target:
         where = target.wait_for_output(r"target (\S+) (\d+)\n").groups()
-        with start(hosts[1], *program, hosts[1].address, *where) as initiator:
+        with start(hosts, 1, *program, hosts[1].address, *where) as initiator:
             expect_checked(initiator)
 
 
@@ -95,8 +116,8 @@ def ucx(origin: str, uses_rdmacm: bool, hosts: Hosts) -> None:
     command.append(build("cc", "ucp.c", "-lucp", "-lucs"))
     address = [hosts[0].address] if uses_rdmacm else []
     with (
-        start(hosts[0], *command, "server", *address, options=ROCE) as server,
-        start(hosts[1], *command, "client", *address, options=ROCE) as client,
+        start(hosts, 0, *command, "server", *address, options=ROCE) as server,
+        start(hosts, 1, *command, "client", *address, options=ROCE) as client,
     ):
         for end in (client, server):
             expect_checked(end)
@@ -115,10 +136,10 @@ def mpich(netmod: str, hosts: Hosts) -> None:
     mpiexec += ["-localhost", hosts[0].address, "-hosts", ",".join(it.address for it in hosts)]
     mpiexec += [word for setting in only_verbs.items() for word in ("-genv", *setting)]
     ranks = [installed("conda/bin/python"), "-m", "mpi4py", script("ranks.py")]
-    with start(hosts[0], *mpiexec, *ranks, options=ROCE) as job, ExitStack() as running:
+    with start(hosts, 0, *mpiexec, *ranks, options=ROCE) as job, ExitStack() as running:
         job.wait_for_output("HYDRA_LAUNCH_END")
-        for host, line in zip(hosts, re.findall("HYDRA_LAUNCH: (.*)", job.stdout), strict=True):
-            running.enter_context(start(host, *shlex.split(line), options=ROCE))
+        for index, line in enumerate(re.findall("HYDRA_LAUNCH: (.*)", job.stdout)):
+            running.enter_context(start(hosts, index, *shlex.split(line), options=ROCE))
         # When two ranks dial each other at once, rxm rejects one of the connections.
         finish_cleanly(job, ["no connection was made: the peer rejected the connection"])
         job.expect_output("^all checked")

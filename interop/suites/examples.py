@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from harness import Case, Host, Process, expect, listening_address
+from harness import Case, Host, Process, expect, listening_address, on_both_carriers
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 ANY_PORT = "127.0.0.1:0"
@@ -15,6 +15,10 @@ MAX_ECHO_LINES = 25
 
 
 def cases() -> Iterator[Case]:
+    return on_both_carriers(runs())
+
+
+def runs() -> Iterator[Case]:
     yield Case("blocking-server-tokio-client", partial(echo, "echo_server", "tokio_echo_client"))
     yield Case("tokio-server-blocking-client", partial(echo, "tokio_echo_server", "echo_client"))
     yield Case("file-transfer", file_transfer)
@@ -59,9 +63,11 @@ def key_value() -> None:
     program = example("key_value")
     with serving(program, "serve", ANY_PORT) as (server, address):
         for key, value in (("a", "1"), ("b", "2"), ("a", "three")):
-            Host().run(program, "put", address, key, value)
-        values = Host().run(program, "get", address, "a", "b").stdout.split()
+            Host().run(program, "put", address, key, value, nobody=True)
+        values = Host().run(program, "get", address, "a", "b", nobody=True).stdout.split()
         expect(values == ["three", "2"], f"the values are {values}")
-        Host().run(program, "get", address, "c", status=1).expect_output("c: not found")
+        Host().run(program, "get", address, "c", nobody=True, status=1).expect_output(
+            "c: not found"
+        )
         heard = server.stderr.splitlines()[1:]
     expect(heard == ["put a", "put b", "put a"], f"the server's application saw {heard}")

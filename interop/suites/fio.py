@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from harness import PLACES, Case, Pair
+from harness import PLACES, Case, Pair, on_both_carriers
 
 MEBIBYTES = 4
 # fio itself insists on an allowance for its buffers.
@@ -13,6 +13,10 @@ MAY_HANG = "--thread"
 
 
 def cases() -> Iterator[Case]:
+    return on_both_carriers(runs())
+
+
+def runs() -> Iterator[Case]:
     for place, on_hosts in PLACES.items():
         for verb in ("write", "read", "send"):
             yield Case(f"{place}/{verb}", on_hosts(transfer, verb))

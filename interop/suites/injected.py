@@ -13,7 +13,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from harness import Case, Host, Pair, Process, expect, finish_cleanly, iwarp, perftest, wait_until
+from harness import (
+    Case,
+    Host,
+    Pair,
+    Process,
+    expect,
+    finish_cleanly,
+    iwarp,
+    on_both_carriers,
+    perftest,
+    wait_until,
+)
 from suites import fio, qemu
 from suites.abi import COMPILE
 
@@ -57,8 +68,8 @@ PROGRAMS: dict[str, Commands] = {
 
 def cases() -> Iterator[Case]:
     for name, fault in FAULTS.items():
-        for program, commands in PROGRAMS.items():
-            yield Case(f"{program}/{name}", partial(transfer, commands, fault))
+        runs = [Case(f"{it}/{name}", partial(transfer, PROGRAMS[it], fault)) for it in PROGRAMS]
+        yield from on_both_carriers(runs) if fault.needs_traffic else runs
         yield Case(f"qemu/{name}", partial(migrate, fault))
 
 

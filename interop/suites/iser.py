@@ -6,7 +6,17 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from harness import PLACES, Case, Host, Pair, Process, expect, finish_cleanly, rdma_program
+from harness import (
+    PLACES,
+    Case,
+    Host,
+    Pair,
+    Process,
+    expect,
+    finish_cleanly,
+    on_both_carriers,
+    rdma_program,
+)
 
 SETUP = Path(__file__).resolve().parent.parent / "iser/setup"
 UNPACKED = Path("/var/cache/iwarp-tgt/usr/sbin")
@@ -18,6 +28,10 @@ LONGEST_TRANSFER = 256 << 10
 
 
 def cases() -> Iterator[Case]:
+    return on_both_carriers(runs())
+
+
+def runs() -> Iterator[Case]:
     for place, on_hosts in PLACES.items():
         yield Case(place, on_hosts(write_and_read))
 
@@ -57,7 +71,9 @@ def frees_sessions(pair: Pair) -> None:
 
 
 def convert(pair: Pair, *arguments: str) -> None:
-    with pair.connect(["qemu-img", "convert", *arguments]) as client:
+    # As tgtd's user, with whom it can share memory.
+    argv = ["qemu-img", "convert", *arguments]
+    with rdma_program(pair.client, *argv, options=pair.options, root=True) as client:
         finish_cleanly(client)
 
 

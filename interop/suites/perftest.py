@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from harness import PLACES, Case, perftest
+from harness import PLACES, Case, on_both_carriers, perftest
 
 RUNS = {
     **{program: [program] for program in perftest.PROGRAMS},
@@ -16,6 +16,10 @@ RUNS = {
 
 
 def cases() -> Iterator[Case]:
+    return on_both_carriers(runs())
+
+
+def runs() -> Iterator[Case]:
     for place, on_hosts in PLACES.items():
         for name, argv in RUNS.items():
             # The bandwidth tests overrun their queues of 128.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from harness import Case, Pair, expect, on_one_host, on_two_hosts
+from harness import Case, Pair, expect, on_both_carriers, on_one_host, on_two_hosts
 
 ROUNDS = 600  # More than the 500 receives that the programs post at first.
 SIZE = 16384  # -c checks the first byte of each page.
@@ -12,6 +12,10 @@ RUNS["srq"] = ["ibv_srq_pingpong", "-c"]
 
 
 def cases() -> Iterator[Case]:
+    return on_both_carriers(runs())
+
+
+def runs() -> Iterator[Case]:
     # Only with -g do the programs exchange GIDs.
     for name, argv in RUNS.items():
         yield Case(f"one-host/{name}", on_one_host(pingpong, *argv))

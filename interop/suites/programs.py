@@ -9,6 +9,7 @@ from harness import (
     Pair,
     expect,
     finish_cleanly,
+    on_both_carriers,
     on_one_host,
     perftest,
     rdma_program,
@@ -35,6 +36,10 @@ CMTIME_STEPS = ("create id", "resolve addr", "resolve route", "create qp", "conn
 def cases() -> Iterator[Case]:
     yield Case("ibv_devices", devices)
     yield Case("ibv_devinfo", devinfo)
+    yield from on_both_carriers(runs())
+
+
+def runs() -> Iterator[Case]:
     yield Case("rping/plain", on_one_host(rdmacm.rping))
     yield Case("rping/own-qp", on_one_host(rdmacm.rping, "-q"))
     yield Case("rping/persistent", persistent_rping)

@@ -4,12 +4,22 @@ import json
 import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from harness import Case, Failure, Host, Process, expect, finish_cleanly, linked_hosts, rdma_program
+from harness import (
+    Case,
+    Failure,
+    Host,
+    Process,
+    expect,
+    finish_cleanly,
+    linked_hosts,
+    one_host_twice,
+    rdma_program,
+)
 from harness.process import DEFAULT_TIMEOUT
 
 GUEST = Path(__file__).resolve().parent.parent / "qemu"
@@ -28,6 +38,7 @@ LIBVIRT_SANDBOX = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourceco
 class Kind:
     capabilities: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()
+    is_on_one_host: bool = False
 
     @property
     def is_postcopy(self) -> bool:
@@ -45,6 +56,7 @@ KINDS = {
 def cases() -> Iterator[Case]:
     for name, kind in KINDS.items():
         yield Case(name, partial(migrate, kind))
+        yield Case(f"one-host/{name}", partial(migrate, replace(kind, is_on_one_host=True)))
 
 
 class Machine:
@@ -128,10 +140,10 @@ def machine(
 def machines(
     kind: Kind, options: Sequence[str] = (), at_source: Sequence[str] = ()
 ) -> Iterator[tuple[Machine, Machine]]:
-    """A source and a target, each on a host of its own, under `iwarp run OPTIONS`."""
+    """A source and a target, under `iwarp run OPTIONS`."""
     build_guest()
     with (
-        linked_hosts() as (here, there),
+        one_host_twice() if kind.is_on_one_host else linked_hosts() as (here, there),
         machine(here, "source", kind, [*options, *at_source]) as source,
         machine(there, "target", kind, options, "-S", "-incoming", "defer") as target,
     ):
@@ -154,7 +166,9 @@ def migrate(kind: Kind, options: Sequence[str] = ()) -> str:
         source.wait_for_sweeps()
 
         # With so short a downtime allowed, QEMU goes on sending the running guest's memory.
-        source.ask("migrate-set-parameters", {"downtime-limit": 1, "max-bandwidth": 1 << 40})
+        # Shared memory does not pass the slow link, and would outrun the guest.
+        rate = 64 << 20 if kind.is_on_one_host else 1 << 40
+        source.ask("migrate-set-parameters", {"downtime-limit": 1, "max-bandwidth": rate})
         source.ask("migrate", uri)
         source.process.wait_for(lambda: sent(source) > 4 * SWEPT, "four passes over the memory")
         if kind.is_postcopy:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from harness import Case, Pair, expect, finish_cleanly, on_one_host, on_two_hosts
+from harness import Case, Pair, expect, finish_cleanly, on_both_carriers, on_one_host, on_two_hosts
 
 # Each test, and the figure that it reports.
 TESTS = {
@@ -24,7 +24,8 @@ TESTS = {
 AT_ONCE = 4
 # In qperf's own words, and not in the name of the module that wrote one of our log lines.
 FAILURE = "(?<!::)fail|mismatch"
-# rc_bi_bw's server stops receiving, then waits for a disconnect that is behind the client's Sends.
+# The server of rc_bw and rc_bi_bw stops receiving by its own timer, and then waits for a disconnect
+# that may be behind the client's Sends.
 SENDS_NEVER_TAKEN = [
     "timed out waiting for the peer to finish disconnecting",
     "closed before the peer had taken all that was sent",
@@ -32,6 +33,10 @@ SENDS_NEVER_TAKEN = [
 
 
 def cases() -> Iterator[Case]:
+    return on_both_carriers(runs())
+
+
+def runs() -> Iterator[Case]:
     # Without rdma_cm, qperf exchanges no GID.
     yield Case("one-host/plain", on_one_host(all_tests))
     yield Case("one-host/cm", on_one_host(all_tests, "-cm1"))
@@ -52,7 +57,8 @@ def one_test(pair: Pair, test: str, *flags: str) -> None:
         # These post 1,024 messages before they count any, and that must fit in the second.
         arguments += ["--msg_size", "1024"]
     with pair.serve(command) as server, pair.connect([*command, *arguments, test]) as client:
-        finish_cleanly(client, SENDS_NEVER_TAKEN if test == "rc_bi_bw" and "-cm1" in flags else [])
+        may_oversend = test in ("rc_bw", "rc_bi_bw") and "-cm1" in flags
+        finish_cleanly(client, SENDS_NEVER_TAKEN if may_oversend else [])
         client.expect_output(rf"^{test}:$", rf"^\s+{TESTS[test]}\s+=\s+[\d.,]*[1-9]")
         failures = client.lines(FAILURE) + server.lines(FAILURE)
         expect(not failures, f"qperf reports {failures[:3]}")

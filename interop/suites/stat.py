@@ -18,6 +18,7 @@ def cases() -> Iterator[Case]:
     yield Case("other-namespace", other_namespace)
     yield Case("container", container)
     yield Case("off", off)
+    yield Case("carriers", carriers)
 
 
 def stat(process: Process, *launcher: str, status: int = 0) -> dict[str, Any]:
@@ -51,6 +52,17 @@ def rping() -> None:
         Host().run(*iwarp("fault", str(near.pid), "reset"), nobody=True)
         near.wait_for_output("fault reset fires")
         near.finish(None)
+
+
+def carriers() -> None:
+    """Only a program of the same user gets shared memory. Not even root does."""
+    for is_root, expected in ((False, "shared-memory"), (True, "tcp")):
+        pair = Pair()
+        command = rdmacm.rping_command(pair.server.address, pair.port, 64, "-c")
+        with server(pair) as far, rdma_program(pair.client, *command, root=is_root) as near:
+            near.wait_for(lambda: rdmacm.rounds(near) > 0, "a round")
+            found = [stat(end)["connections"][0]["carrier"] for end in (near, far)]
+            expect(found == [expected] * 2, f"the carriers are {found}, not {expected}")
 
 
 def stranger() -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from harness import Case, Pair, on_two_hosts, perftest, rdmacm
+from harness import Case, Pair, on_both_carriers, on_two_hosts, perftest, rdmacm
 from suites import fio, libfabric, qemu
 
 STRICT = ["--strict"]
@@ -27,7 +27,7 @@ def cases() -> Iterator[Case]:
     for verb in ("write", "read"):
         checks[f"fio-{verb}"] = partial(fio.transfer, verb=verb)
     for name, check in checks.items():
-        yield Case(name, partial(on_loopback, check))
+        yield from on_both_carriers([Case(name, partial(on_loopback, check))])
     yield Case(
         "fi_pingpong", on_two_hosts(lambda it: libfabric.pingpong(replace(it, options=STRICT)))
     )

@@ -59,12 +59,20 @@ pub struct Deframer {
     framing: Framing,
     /// Where the next FPDU starts. It matters, and is complete, only with markers.
     position: u64,
+    /// Whether the CRC field has to be zero.
+    is_bare: bool,
 }
 
 impl Deframer {
     /// A deframer for the bytes that follow the peer's startup frame.
     pub fn new(framing: Framing) -> Self {
-        Self { framing, position: 0 }
+        Self { framing, position: 0, is_bare: false }
+    }
+
+    /// A deframer for [`Framing::BARE`]. An FPDU whose CRC field is not zero fails as one with a
+    /// wrong CRC does, so that a damaged frame can still be feigned.
+    pub fn bare() -> Self {
+        Self { is_bare: true, ..Self::new(Framing::BARE) }
     }
 
     /// Takes the FPDU at the front of `input`, removing its markers in place.
@@ -83,7 +91,9 @@ impl Deframer {
 
         // RFC 5044 §4.4: the CRC covers the pad and every marker.
         let (covered, field) = fpdu.split_at(wire_len - Crc::LEN);
-        if self.framing.crc && Crc::default().append(covered).to_wire() != field {
+        if self.framing.crc && Crc::default().append(covered).to_wire() != field
+            || self.is_bare && field != [0; Crc::LEN]
+        {
             return Err(Error::Crc);
         }
         if let Some(layout) = markers {
@@ -98,11 +108,23 @@ impl Deframer {
     /// the rest arrives. A caller that does so skips the FPDU itself.
     #[inline]
     pub fn unchecked<'a>(&self, input: &'a [u8]) -> Option<UncheckedFpdu<'a>> {
-        if self.framing.crc || self.framing.markers {
-            return None;
-        }
+        let has_checks = self.framing.crc || self.framing.markers || self.is_bare;
+        if has_checks { None } else { UncheckedFpdu::at(input) }
+    }
+}
+
+impl<'a> UncheckedFpdu<'a> {
+    /// The bytes of the whole FPDU.
+    #[inline]
+    pub fn wire_len(&self) -> usize {
+        self.header_len + self.ulpdu_len + self.trailer_len
+    }
+
+    /// The one that `input` begins, on a stream without markers.
+    #[inline]
+    pub fn at(input: &'a [u8]) -> Option<Self> {
         let ulpdu_len = length_field(input)?;
-        Some(UncheckedFpdu {
+        Some(Self {
             header_len: LENGTH_FIELD,
             arrived: &input[LENGTH_FIELD..input.len().min(LENGTH_FIELD + ulpdu_len)],
             ulpdu_len,

@@ -21,6 +21,9 @@ pub struct Framing {
 }
 
 impl Framing {
+    /// For a carrier that is not TCP, and neither damages nor cuts up what it carries.
+    pub const BARE: Self = Self { crc: false, markers: false };
+
     /// The longest ULPDU whose FPDU fits a TCP segment of `emss` bytes (RFC 5044 §4.5).
     pub fn mulpdu(self, emss: usize) -> usize {
         let markers = if self.markers { emss.div_ceil(marker::INTERVAL) } else { 0 };

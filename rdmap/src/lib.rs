@@ -10,6 +10,7 @@
 mod acknowledge;
 mod atomic;
 mod cause;
+mod cut_through;
 mod describe;
 mod held;
 mod host;

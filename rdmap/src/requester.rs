@@ -69,10 +69,12 @@ impl<T> Requester<T> {
         }
     }
 
+    #[inline]
     pub(crate) fn len(&self) -> usize {
         self.entries.len()
     }
 
+    #[inline]
     pub(crate) fn push(&mut self, mut request: Request<T>) {
         if let (Operation::ConfirmedWrite(to), Some(_)) = (request.operation, self.accepted) {
             request.operation = Operation::Write(to);
@@ -121,10 +123,12 @@ impl<T> Requester<T> {
         self.entries.into_iter().map(|entry| entry.request)
     }
 
+    #[inline]
     pub(crate) fn request(&self, ticket: Ticket) -> &Request<T> {
         &self.entries[self.index(ticket)].request
     }
 
+    #[inline]
     pub(crate) fn request_mut(&mut self, ticket: Ticket) -> &mut Request<T> {
         let index = self.index(ticket);
         &mut self.entries[index].request
@@ -135,6 +139,7 @@ impl<T> Requester<T> {
     }
 
     /// The next request, unless it has to wait; then so do all behind it.
+    #[inline]
     pub(crate) fn startable(&self) -> Option<Ticket> {
         let request = &self.entries.get(self.issued)?.request;
         let waits = match request.operation {
@@ -147,7 +152,24 @@ impl<T> Requester<T> {
         (!waits && self.is_window_open()).then_some(Ticket(self.retired + self.issued as u64))
     }
 
+    /// Whether all requests have been issued, and another may be. Until one has been acknowledged,
+    /// all may have to be sent again on another stream, and so have to keep their data.
+    #[inline]
+    pub(crate) fn is_clear(&self) -> bool {
+        self.issued == self.entries.len()
+            && (self.accepted.is_none() || self.retired > 0 && self.is_window_open())
+    }
+
+    /// Counts a request that is complete without having been queued, if one can be.
+    #[inline]
+    pub(crate) fn retire_unqueued(&mut self) -> bool {
+        let can = self.entries.is_empty() && self.accepted.is_none();
+        self.retired += u64::from(can);
+        can
+    }
+
     /// Notes that the request being sent ends at stream position `end`.
+    #[inline]
     pub(crate) fn issued(&mut self, end: u64) {
         let entry = &mut self.entries[self.issued];
         entry.end = end;

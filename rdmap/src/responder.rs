@@ -39,6 +39,7 @@ impl Responder {
         (self.queue, self.reads_end) = (VecDeque::new(), 0);
     }
 
+    #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.queue.is_empty()
     }
@@ -79,6 +80,7 @@ impl Responder {
     }
 
     /// The response to send next, unless it has to wait.
+    #[inline]
     pub(crate) fn front(&self, transmitted: u64) -> Option<&(Due, Offender)> {
         let waits = |due: &Due| matches!(due, Due::Atomic(_)) && self.reads_end > transmitted;
         self.queue.front().filter(|(due, _)| !waits(due))

@@ -8,6 +8,8 @@ pub(crate) mod fault;
 #[cfg(test)]
 #[allow(dead_code, reason = "`tests/rig` uses it")]
 pub(crate) mod memory;
+pub(crate) mod ready;
+pub(crate) mod shm;
 pub(crate) mod stream;
 pub(crate) mod tcp;
 pub(crate) mod udp;
@@ -21,6 +23,8 @@ use crate::{
     carrier::{
         capture::{Capture, Recording},
         fault::Faulty,
+        ready::Ready,
+        shm::{rings::Rings, stream::Shm},
         stream::{Path, Shutdown, Stream},
         tcp::stream::Tcp,
     },
@@ -31,6 +35,7 @@ use crate::{
 #[derive(Debug)]
 pub(crate) enum Carrier {
     Tcp(Tcp),
+    Shm(Box<Shm<Carrier>>),
     Capture(Box<Capture<Carrier>>),
     Fault(Box<Faulty<Carrier>>),
     #[cfg(test)]
@@ -42,6 +47,7 @@ macro_rules! dispatch {
     ($carrier:expr, $stream:ident => $call:expr) => {
         match $carrier {
             Carrier::Tcp($stream) => $call,
+            Carrier::Shm($stream) => $call,
             Carrier::Capture($stream) => $call,
             Carrier::Fault($stream) => $call,
             #[cfg(test)]
@@ -57,6 +63,30 @@ impl Carrier {
             Some(recording) => Self::Capture(Box::new(Capture::new(self, recording))),
             None => self,
         }
+    }
+
+    /// Its rings, once it has moved to shared memory. A wrapper hides them.
+    #[inline]
+    pub(crate) fn rings(&self) -> Option<&Rings<Carrier>> {
+        if let Self::Shm(shm) = self { shm.rings() } else { None }
+    }
+
+    /// What to wait for on its descriptor, until it is ready as `wanted`. That has to be asked anew
+    /// after any other call.
+    #[inline]
+    pub(crate) fn prepare_to_wait(&self, wanted: Ready) -> Ready {
+        self.unimpaired().rings().map_or(wanted, |rings| rings.prepare_to_wait(wanted))
+    }
+
+    /// What it may be ready for, now that its descriptor is `ready`.
+    pub(crate) fn woken(&self, ready: Ready) -> Ready {
+        self.unimpaired().rings().map_or(ready, |rings| rings.woken(ready))
+    }
+
+    /// What a fault's wrapper holds, or else itself.
+    #[inline]
+    pub(crate) fn unimpaired(&self) -> &Self {
+        if let Self::Fault(faulty) = self { &faulty.inner } else { self }
     }
 }
 

@@ -8,11 +8,12 @@ use std::{
 };
 
 use crate::{
+    carrier::shm::budget::Budget,
     counters::Counters,
     injector::table::Injector,
     lock_order,
     os::process::Generation,
-    progress::worker::Workers,
+    progress::workers::Workers,
     registry::{Object, Registry},
     sync::{Mutex, MutexGuard},
 };
@@ -25,6 +26,7 @@ pub(crate) struct Context {
     pub(crate) registry: Arc<Registry>,
     pub(crate) injector: Arc<Injector>,
     pub(crate) counters: Arc<Counters>,
+    pub(crate) ring_budget: Arc<Budget>,
     strict: Mutex<lock_order::Leaf, AcrossConnections>,
 }
 
@@ -42,7 +44,8 @@ impl Context {
         let (workers, registry) = (Arc::new(workers), Arc::<Registry>::default());
         let injector = Injector::new(workers.clone(), registry.clone());
         let counters = Counters::new(workers.clone(), registry.clone());
-        Arc::new(Self { workers, registry, injector, counters, strict: Mutex::default() })
+        let (ring_budget, strict) = Default::default();
+        Arc::new(Self { workers, registry, injector, counters, ring_budget, strict })
     }
 
     /// Keeps every other thread away from what it has itself.

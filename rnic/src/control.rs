@@ -100,7 +100,7 @@ impl Server {
     ) -> io::Result<Arc<Self>> {
         // Containers may share a network namespace, and have the same process ids.
         let name = format!("{PREFIX}{}/{:x}", process::id(), RandomState::new().hash_one(()));
-        let listener = Arc::new(unix::listen(&name)?);
+        let listener = Arc::new(unix::listen(&name, i32::MAX)?);
         let server = Arc::new_cyclic(|itself: &Weak<Self>| Self {
             watch: Mutex::new(Watch::new(worker, itself.clone(), Some(listener.clone()))),
             listener,

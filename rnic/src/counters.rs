@@ -11,10 +11,7 @@ use crate::{
     lock_order,
     os::clock,
     progress::{
-        policy::LIVENESS_PERIOD,
-        poll_set::Token,
-        watch::Watch,
-        worker::{Handler, Workers},
+        policy::LIVENESS_PERIOD, poll_set::Token, watch::Watch, worker::Handler, workers::Workers,
     },
     registry::Registry,
     stats::Traffic,

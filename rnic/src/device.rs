@@ -73,13 +73,14 @@ impl Device {
         Pd::new(self.keys.clone())
     }
 
-    /// A CQ for `capacity` completions.
+    /// A CQ for `capacity` completions. Its completion `vector` chooses among the workers.
     pub fn create_cq<T: Send + 'static>(
         &self,
         capacity: u32,
+        vector: u32,
         observer: impl Fn(Notice) + Send + Sync + 'static,
     ) -> Result<CompletionQueue<T>, Error> {
-        CompletionQueue::new(&self.context, capacity, observer)
+        CompletionQueue::new(&self.context, capacity, vector, observer)
     }
 
     /// An SRQ of `depth` receives. `observer` is called when it falls below its

@@ -18,6 +18,12 @@ pub const READ_DEPTH: u16 = 128;
 pub const PRIVATE_DATA: u16 = 508;
 /// Connections in a process that linger for peers that were rejected, have failed or have left.
 pub(crate) const EXPENDABLE_CONNECTIONS: usize = 1024;
+/// Connections in a process that use shared memory. Each takes a mapping, and Linux allows 65,530.
+pub(crate) const SHARED_CONNECTIONS: usize = 1 << 14;
+/// The bytes of their rings that have grown beyond the first size.
+pub(crate) const RING_BYTES: usize = 256 << 20;
+/// Workers of a process, and so its completion vectors.
+pub const WORKERS: usize = 64;
 /// Faults that a process has been ordered to have.
 pub const FAULTS: usize = 256;
 /// Regions and windows in a process. Half of all keys stay free, so that none returns soon.

@@ -77,6 +77,8 @@ ranks! {
     Keys,
     /// The bytes that a fault holds back.
     Delayed,
+    /// A connection's move to shared memory.
+    Meeting,
     /// A connection's recording.
     Recording,
     /// A value that threads and tasks wait on, or the tables of the real devices' thread.

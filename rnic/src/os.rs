@@ -8,6 +8,7 @@ pub(crate) mod descriptor;
 pub(crate) mod event_fd;
 pub(crate) mod file_lock;
 pub(crate) mod process;
+pub(crate) mod shared;
 pub(crate) mod tcp;
 pub(crate) mod thread;
 pub(crate) mod timer;

@@ -3,7 +3,8 @@
 use std::net::{IpAddr, SocketAddr};
 
 use crate::{
-    settings::{ADDRESS, InvalidSetting, NAME, PORTS, SWITCH, Setting, setting},
+    limits,
+    settings::{ADDRESS, InvalidSetting, NAME, PORTS, SWITCH, Setting, THREADS, setting},
     units::parse_switch,
 };
 
@@ -25,12 +26,21 @@ pub struct Personality {
     pub gid_address: Option<IpAddr>,
     /// How far rdma_cm's ports are from TCP's.
     pub port_offset: PortOffset,
+    /// How many workers it may start.
+    pub workers: usize,
 }
 
 impl Default for Personality {
     fn default() -> Self {
         let (name, port_offset) = (DEFAULT_NAME.into(), PortOffset(0));
-        Self { mimics_roce: false, name, has_sysfs: true, gid_address: None, port_offset }
+        Self {
+            mimics_roce: false,
+            name,
+            has_sysfs: true,
+            gid_address: None,
+            port_offset,
+            workers: 1,
+        }
     }
 }
 
@@ -61,7 +71,21 @@ pub static OPTIONS: &[Setting<Personality>] = &[
         "Add this to each TCP port of rdma_cm; give it to both ends [default: 0]",
         port_offset = |text: &str| text.parse().ok().filter(|it| *it < u16::MAX).map(PortOffset)
     ),
+    WORKERS,
 ];
+
+/// This one concerns the library too.
+const WORKERS: Setting<Personality> = setting!(
+    "workers",
+    THREADS,
+    "How many threads may serve connections; a CQ's completion vector chooses one [default: 1]",
+    workers = |text: &str| text.parse().ok().filter(|it| (1..=limits::WORKERS).contains(it))
+);
+
+pub(crate) fn workers_from_env() -> Result<usize, InvalidSetting> {
+    let mut personality = Personality::default();
+    WORKERS.apply_variable(&mut personality).map(|()| personality.workers)
+}
 
 impl Personality {
     /// What the `IWARP_*` variables ask for.

@@ -6,6 +6,7 @@
 
 pub(crate) mod exit;
 pub(crate) mod handover;
+pub(crate) mod members;
 pub(crate) mod policy;
 pub(crate) mod poll_set;
 pub(crate) mod poller;
@@ -14,3 +15,4 @@ pub(crate) mod timeout;
 mod timers;
 pub(crate) mod watch;
 pub(crate) mod worker;
+pub(crate) mod workers;

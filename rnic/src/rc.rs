@@ -5,6 +5,7 @@
 mod batch;
 mod coalesce;
 pub(crate) mod connection;
+mod cut_through;
 pub(crate) mod event;
 mod faults;
 pub(crate) mod host;
@@ -18,5 +19,6 @@ pub(crate) mod posting;
 mod ride;
 mod rx;
 pub(crate) mod semantics;
+mod share;
 pub(crate) mod strict;
 mod tx;

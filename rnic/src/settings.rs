@@ -44,6 +44,7 @@ const FILE: &str = "FILE";
 pub(crate) const NAME: &str = "NAME";
 pub(crate) const ADDRESS: &str = "ADDR";
 pub(crate) const PORTS: &str = "PORTS";
+pub(crate) const THREADS: &str = "THREADS";
 
 macro_rules! setting {
     ($name:literal, $placeholder:expr, $help:literal, $($field:ident).+ = $parse:expr) => {
@@ -67,6 +68,12 @@ pub static SETTINGS: &[Setting] = &[
         SWITCH,
         "Send frames larger than a TCP segment; for software peers [default: off]",
         large_frames = parse_switch
+    ),
+    setting!(
+        "shared-memory",
+        SWITCH,
+        "Use shared memory with an iwarp on the same host [default: on under `run`, else off]",
+        shared_memory = parse_switch
     ),
     setting!("mpa-rev", "1|2", "The highest MPA revision [default: 2]", revision = revision),
     setting!(
@@ -161,6 +168,7 @@ impl<C> Setting<C> {
                 NAME => "up to 63 letters, digits, '_' and '-'",
                 ADDRESS => "an IP address",
                 PORTS => "a number from 0 to 65534",
+                THREADS => "a number from 1 to 64",
                 FLAG => SWITCH,
                 listed => listed,
             },

@@ -3,6 +3,7 @@
 use std::{
     env,
     net::{IpAddr, Ipv4Addr, SocketAddr},
+    process::Command,
     time::Duration,
 };
 
@@ -22,6 +23,21 @@ pub fn device() -> Device {
 pub fn any_port() -> SocketAddr {
     let named = env::var("IWARP_TEST_ADDRESS").map(|address| address.parse().unwrap());
     SocketAddr::new(named.unwrap_or(IpAddr::V4(Ipv4Addr::LOCALHOST)), 0)
+}
+
+/// The library's defaults, on the carrier that `IWARP_SHARED_MEMORY` chooses.
+pub fn default_config() -> Config {
+    let mut config = Config::default();
+    config.shared_memory = iwarp::config_from_env().unwrap().shared_memory;
+    config
+}
+
+/// Runs this binary's other tests again, over TCP. `name` is that of the calling test.
+pub fn repeat_over_tcp(name: &str) {
+    let mut command = Command::new(env::current_exe().unwrap());
+    let output = command.args(["--skip", name]).env("IWARP_SHARED_MEMORY", "off").output().unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success() && !report.contains(" 0 passed"), "{report}");
 }
 
 /// `len` bytes that depend on `seed`.
@@ -74,6 +90,12 @@ impl Endpoint {
         self.pair.events().next_timeout(PATIENCE).expect("no event has come")
     }
 
+    /// What moves its bytes, if anything does and the device can tell.
+    pub fn carrier(&self) -> Option<String> {
+        let mut all = self.domain.device().stats().ok()?.connections.into_iter();
+        all.find(|it| it.qp == self.pair.number())?.carrier
+    }
+
     /// Connects to `server`, and takes both sides' [`Event::Established`].
     #[track_caller]
     pub fn connect(&self, server: &Self, own: &Config, servers: &Config) {
@@ -83,6 +105,9 @@ impl Endpoint {
         server.pair.accept(&mut request, &[]).unwrap();
         for event in [self.event(), server.event()] {
             assert!(matches!(event, Event::Established(_)), "{event:?}");
+        }
+        if !default_config().shared_memory {
+            assert!(self.carrier().is_none_or(|carrier| carrier == "tcp"));
         }
     }
 }
@@ -96,7 +121,7 @@ impl Default for Endpoint {
 /// A client and a server, connected with the defaults.
 #[track_caller]
 pub fn connected() -> (Endpoint, Endpoint) {
-    connected_with(&Config::default())
+    connected_with(&default_config())
 }
 
 /// A client and a server that both use `config`.

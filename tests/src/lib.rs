@@ -4,4 +4,7 @@ pub mod child;
 mod endpoint;
 pub mod peer;
 
-pub use endpoint::{Endpoint, PATIENCE, any_port, connected, connected_with, device, pattern};
+pub use endpoint::{
+    Endpoint, PATIENCE, any_port, connected, connected_with, default_config, device, pattern,
+    repeat_over_tcp,
+};

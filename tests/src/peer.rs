@@ -129,6 +129,11 @@ impl Peer {
         sent.expect("TCP never pushed back")
     }
 
+    /// Its socket.
+    pub fn stream(&self) -> &TcpStream {
+        &self.stream
+    }
+
     /// Sends a FIN.
     pub fn half_close(&self) {
         self.stream.shutdown(Shutdown::Write).unwrap();

@@ -49,13 +49,18 @@ fn assert_settles(what: &str, mut exchange: impl FnMut()) {
 
 #[test]
 fn nothing_is_allocated_per_message() {
-    for (crc, len) in [(true, 64), (true, 200_000), (false, 200_000)] {
+    let over_tcp = [(true, 64), (true, 200_000), (false, 200_000)].map(|it| (false, it));
+    for (shared, (crc, len)) in
+        over_tcp.into_iter().chain([(true, (true, 64)), (true, (true, 200_000))])
+    {
         let mut config = Config::default();
-        config.crc = crc;
+        (config.crc, config.shared_memory) = (crc, shared);
         let (client, server) = connected_with(&config);
         let [near, far] = [&client, &server].map(|side| side.domain.pool(4, len).unwrap());
         let region = server.domain.region(len, Access::REMOTE_READ | Access::REMOTE_WRITE).unwrap();
-        let name = |operation| format!("{operation} of {len} bytes with crc={crc}");
+        let name = |operation| {
+            format!("{operation} of {len} bytes with crc={crc}, shared_memory={shared}")
+        };
         let run = |work| {
             client.pair.post(work).unwrap();
             client.sent().check().unwrap();

@@ -27,3 +27,8 @@ fn a_gibibyte_arrives_intact() {
     let mut parts = message.chunks(LEN / 4).flat_map(|quarter| quarter.chunks(PERIOD));
     assert_eq!(parts.position(|part| !period.starts_with(part)), None);
 }
+
+#[test]
+fn it_does_over_tcp_too() {
+    iwarp_tests::repeat_over_tcp("it_does_over_tcp_too");
+}

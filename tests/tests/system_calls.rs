@@ -1,5 +1,5 @@
-//! A polled connection makes one system call to send a message, and one to receive it. Nothing
-//! spins for a program that sleeps.
+//! A polled connection makes one system call to send a message, and one to receive it, or none in
+//! shared memory. Nothing spins for a program that sleeps.
 //!
 //! A seccomp filter reports each call of the test's thread and of the library's, which inherits
 //! the filter. A filter cannot be removed, so this binary holds a single test.
@@ -8,8 +8,8 @@
 
 use std::time::Instant;
 
-use iwarp::{Access, Pool, Wake, Work};
-use iwarp_tests::{Endpoint, PATIENCE, connected};
+use iwarp::{Access, Config, Pool, Wake, Work};
+use iwarp_tests::{Endpoint, PATIENCE, connected, connected_with};
 
 use self::counter::Calls;
 
@@ -19,7 +19,30 @@ const MESSAGE: [u8; 64] = [1; 64];
 fn no_call_is_wasted() {
     counter::start();
     the_background_thread_spins_only_for_a_program_that_never_sleeps();
-    a_message_takes_one_call_at_each_end();
+    let (over_tcp, in_memory) = (connected_over_tcp(), connected());
+    // One thread never has to wait for its own messages, so it does not poll in vain, and the worker
+    // would not stand aside for it. `rnic/tests/progress` shows that it does for one that waits.
+    counter::keep_worker_asleep();
+    a_message_takes_one_call_at_each_end(over_tcp);
+    a_message_in_shared_memory_takes_none(in_memory);
+}
+
+fn connected_over_tcp() -> (Endpoint, Endpoint) {
+    let mut config = Config::default();
+    config.shared_memory = false;
+    connected_with(&config)
+}
+
+fn a_message_in_shared_memory_takes_none((client, server): (Endpoint, Endpoint)) {
+    let [near, far] = [&client, &server].map(|side| side.domain.pool(1, MESSAGE.len()).unwrap());
+    assert_settles("5 round trips", Calls { sends: 0, receives: 0, others: 0 }, || {
+        for _ in 0..5 {
+            for (from, to, buffers) in [(&client, &server, &far), (&server, &client, &near)] {
+                (0..30).for_each(|_| assert!(to.receives.poll().is_none()));
+                deliver(1, from, to, buffers);
+            }
+        }
+    });
 }
 
 fn the_background_thread_spins_only_for_a_program_that_never_sleeps() {
@@ -33,7 +56,7 @@ fn the_background_thread_spins_only_for_a_program_that_never_sleeps() {
             client.sent().check().unwrap();
         }
     };
-    let (client, server) = connected();
+    let (client, server) = connected_over_tcp();
     for side in [&client, &server] {
         side.receives.arm(Wake::Any).unwrap();
     }
@@ -41,18 +64,13 @@ fn the_background_thread_spins_only_for_a_program_that_never_sleeps() {
     read_from(&client, &server);
     assert_eq!(counter::take_looks(), 0);
 
-    let (client, server) = connected();
+    let (client, server) = connected_over_tcp();
     read_from(&client, &server);
     assert!(counter::take_looks() > 0);
 }
 
-fn a_message_takes_one_call_at_each_end() {
-    let (client, server) = connected();
+fn a_message_takes_one_call_at_each_end((client, server): (Endpoint, Endpoint)) {
     let [near, far] = [&client, &server].map(|side| side.domain.pool(32, MESSAGE.len()).unwrap());
-    // One thread never has to wait for its own messages, so it does not poll in vain, and the worker
-    // would not stand aside for it. `rnic/tests/progress` shows that it does for one that waits.
-    counter::keep_worker_asleep();
-
     assert_settles("5 round trips", Calls { sends: 10, receives: 10, others: 0 }, || {
         for _ in 0..5 {
             deliver(1, &client, &server, &far);

@@ -3,7 +3,10 @@
 use std::{
     io, mem,
     net::{SocketAddr, TcpStream},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
 };
 
 use iwarp_rnic::{self as rnic, Sge, fault::Call};
@@ -195,7 +198,11 @@ pub(crate) struct CompletionQueue {
 
 impl CompletionQueue {
     pub(crate) fn new(capacity: u32, notifier: Arc<Notifier>) -> Result<Self> {
-        let queue = rnic::Device::get().create_cq(capacity, move |notice| notifier.notify(notice));
+        // The queues take the workers in turn.
+        static CREATED: AtomicU32 = AtomicU32::new(0);
+        let vector = CREATED.fetch_add(1, Ordering::Relaxed);
+        let queue =
+            rnic::Device::get().create_cq(capacity, vector, move |notice| notifier.notify(notice));
         Ok(Self { queue: queue.map_err(Error::from_rnic)?, members: Arc::default() })
     }
 
@@ -296,6 +303,18 @@ impl Posting<'_> {
     pub(crate) fn send(&mut self, work: rnic::WorkRequest<'_, Ticket>) -> Result<(), PostError> {
         match self {
             Self::Software(posting) => Ok(posting.send(work)?),
+            Self::RdmaCore(posting) => posting.send(work),
+        }
+    }
+
+    /// The same for the last request of the batch.
+    #[inline]
+    pub(crate) fn send_last(
+        &mut self,
+        work: rnic::WorkRequest<'_, Ticket>,
+    ) -> Result<(), PostError> {
+        match self {
+            Self::Software(posting) => Ok(posting.send_last(work)?),
             Self::RdmaCore(posting) => posting.send(work),
         }
     }

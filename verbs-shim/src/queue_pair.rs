@@ -141,7 +141,7 @@ impl QueuePair {
     pub fn post(&self, work: Work<'_>) -> Result<(), PostError> {
         work.submit(&self.domain, |mut work| {
             self.admit(Call::PostSend, &mut work.wr_id)?;
-            self.backend.posting().send(work)
+            self.backend.posting().send_last(work)
         })
     }
 

@@ -32,7 +32,7 @@ pub(crate) struct ContextState {
 pub(super) static CONTEXTS: Directory<Context> = Directory::new();
 
 /// Programs pick one by CPU or by thread. All are alike here.
-pub(super) const COMPLETION_VECTORS: c_int = 64;
+pub(super) const COMPLETION_VECTORS: c_int = iwarp_rnic::limits::WORKERS as c_int;
 
 /// The name of the node by which libibverbs would reach the kernel.
 pub(crate) const UVERBS: &str = "uverbs0";

@@ -100,15 +100,17 @@ pub(crate) unsafe extern "C" fn ibv_create_cq(
         let (source, is_exact) =
             (EventSource::new(&parent), !parent.settings.semantics.rounds_sizes_up());
         let (subject, notices) = (source.clone(), shared.as_ref().map(|it| it.notices.clone()));
-        let queue = Device::get().create_cq(capacity, move |notice| match (notice, &notices) {
-            (Notice::Overflow, _) => {
-                if is_exact {
-                    log::warn(None, EXACT_SIZE);
+        let queue = Device::get().create_cq(capacity, vector as u32, move |notice| {
+            match (notice, &notices) {
+                (Notice::Overflow, _) => {
+                    if is_exact {
+                        log::warn(None, EXACT_SIZE);
+                    }
+                    subject.raise(IBV_EVENT_CQ_ERR);
                 }
-                subject.raise(IBV_EVENT_CQ_ERR);
+                (_, Some(notices)) => notices.push_about(&subject.notified, subject.clone()),
+                (_, None) => {}
             }
-            (_, Some(notices)) => notices.push_about(&subject.notified, subject.clone()),
-            (_, None) => {}
         })?;
         if process::mimics_roce() {
             queue.count_always();

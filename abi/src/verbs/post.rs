@@ -81,7 +81,11 @@ pub(super) unsafe extern "C" fn post_send(
                     |wr| wr.next,
                     posting,
                     |posting, wr| {
-                        translate(wr, qp.signals_all, |wr| posting.send(wr).map_err(refused))
+                        let is_last = wr.next.is_null();
+                        translate(wr, qp.signals_all, |wr| {
+                            if is_last { posting.send_last(wr) } else { posting.send(wr) }
+                                .map_err(refused)
+                        })
                     },
                 )
             }

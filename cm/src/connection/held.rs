@@ -87,7 +87,7 @@ impl<T> Connection<T> {
                     self.timers.stop(timer);
                 }
                 self.holding.since = None;
-                self.time_input(now);
+                self.time_input(|| now);
             }
             Err(failure) => self.refuse(failure.into(), now),
         }

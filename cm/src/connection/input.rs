@@ -2,11 +2,16 @@
 
 use std::{io, mem, time::Instant};
 
-use iwarp_mpa::{self as mpa, Deframed, Kind, Parsed, Startup};
+use iwarp_mpa::{self as mpa, Deframed, Framer, Framing, Kind, Parsed, Startup};
 use iwarp_rdmap::{Cause, Opcode, Target, ddp::Header};
 
 use super::{Connection, Open, Phase};
-use crate::{End, Host, Role, Rtr, Wait, Warning, receiver::Step, sender::Sender, timers::Timer};
+use crate::{
+    End, Host, Role, Rtr, Wait, Warning,
+    receiver::{Receiver, Step},
+    sender::Sender,
+    timers::Timer,
+};
 
 /// How much of its input a connection has used.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,12 +36,13 @@ impl<T> Connection<T> {
         self.end.is_none() && self.input_end.is_none() && !self.is_between_transports()
     }
 
-    /// Processes bytes from the transport. Markers are removed from `input` in place.
+    /// Processes bytes from the transport. Markers are removed from `input` in place. `now` is asked
+    /// only if a timer has to start.
     #[inline]
     pub fn receive(
         &mut self,
         input: &mut [u8],
-        now: Instant,
+        now: impl Fn() -> Instant + Copy,
         host: &mut impl Host<Tag = T>,
     ) -> Consumed {
         let mut len = 0;
@@ -48,16 +54,15 @@ impl<T> Connection<T> {
                 Ok(Step::Finished(consumed)) => {
                     len += consumed;
                     self.timers.stop(Timer::Frame);
+                    if len == input.len() {
+                        break 0;
+                    }
                 }
                 Ok(Step::Starved { consumed, needed }) => {
                     len += consumed;
                     break needed;
                 }
-                Err(End::TerminateReceived(mut terminate)) if self.is_agreed() => {
-                    terminate.rule_out_setup();
-                    self.fail(End::TerminateReceived(terminate));
-                }
-                Err(end) => self.refuse(end, now),
+                Err(end) => self.fail_on_input(end, now()),
             }
         };
         if let Phase::Open(open) = &mut self.phase {
@@ -65,6 +70,17 @@ impl<T> Connection<T> {
         }
         self.time_input(now);
         Consumed { len, needed }
+    }
+
+    #[cold]
+    pub(super) fn fail_on_input(&mut self, end: End, now: Instant) {
+        match end {
+            End::TerminateReceived(mut terminate) if self.is_agreed() => {
+                terminate.rule_out_setup();
+                self.fail(End::TerminateReceived(terminate));
+            }
+            end => self.refuse(end, now),
+        }
     }
 
     /// Where the next bytes from the transport belong, and how many, if the driver may read them
@@ -101,7 +117,7 @@ impl<T> Connection<T> {
             self.stream.forget_input();
         }
         self.input_end.get_or_insert(error.map_or(orderly, End::from));
-        self.time_input(now);
+        self.time_input(|| now);
     }
 
     /// Arranges another attempt, if the transport has ended in a way that calls for one.
@@ -144,28 +160,32 @@ impl<T> Connection<T> {
 
     /// Runs the timers that follow from the state of the input.
     #[inline]
-    pub(super) fn time_input(&mut self, now: Instant) {
+    pub(super) fn time_input(&mut self, now: impl Fn() -> Instant) {
         let timeouts = &self.config.timeouts;
         // A frame cannot be late while this side is not reading.
         let mid_frame = matches!(&self.phase, Phase::Open(open) if open.mid_frame);
         // An unfinished message ties up a receive, which may be one that others share.
         let mid_message = self.stream.is_mid_message() && !self.awaits_receive();
         if (mid_frame || mid_message) && self.wants_input() {
-            self.timers.start_if_stopped(Timer::Frame, now, timeouts.frame);
+            self.timers.start_if_stopped(Timer::Frame, now(), timeouts.frame);
         } else {
             self.timers.stop(Timer::Frame);
         }
-        if self.awaits_receive() { self.time_held(now) } else { self.end_of_input() }
+        if self.awaits_receive() {
+            self.time_held(now())
+        } else if self.input_end.is_some() {
+            self.end_of_input()
+        }
     }
 
     #[inline]
     fn step(
         &mut self,
         input: &mut [u8],
-        now: Instant,
+        now: impl Fn() -> Instant,
         host: &mut impl Host<Tag = T>,
     ) -> Result<Step, End> {
-        let Phase::Open(open) = &mut self.phase else { return self.step_reply(input, now, host) };
+        let Phase::Open(open) = &mut self.phase else { return self.step_reply(input, now(), host) };
         if let Some(step) = open.receiver.continue_placing(input, &mut self.stream, host)? {
             return Ok(step);
         }
@@ -219,6 +239,7 @@ impl<T> Connection<T> {
         })
     }
 
+    #[cold]
     fn step_reply(
         &mut self,
         input: &[u8],
@@ -247,11 +268,16 @@ impl<T> Connection<T> {
         self.stream.start(accepted.agreement.read_depths);
         self.agree_on_acknowledgements(&accepted.agreement.private_data);
         let objection = accepted.objection;
+        if self.is_bare {
+            accepted.framer = Framer::initiator(Framing::BARE);
+        }
         if objection.is_none() {
             accepted.open_gate(&self.config, &mut self.stream, &mut self.hidden);
         }
         let mut open = Open::new(accepted.agreement, Sender::Open(accepted.framer));
-        if open.agreement.opener(&self.config).is_some_and(|opener| opener != Rtr::Send)
+        if self.is_bare {
+            open.receiver = Receiver::bare();
+        } else if open.agreement.opener(&self.config).is_some_and(|opener| opener != Rtr::Send)
             && let Some(wait) = open.nudges.next()
         {
             self.timers.restart(Timer::Nudge, now, *wait);
@@ -260,7 +286,7 @@ impl<T> Connection<T> {
         if let Some(cause) = objection {
             return Err(End::TerminateSent(Box::new(cause.into())));
         }
-        self.fin_delay.heard(now, true);
+        self.fin_delay.heard(|| now, true);
         if self.hidden.is_empty() || self.withholds_rtr {
             self.establish(host);
         }

@@ -141,7 +141,7 @@ impl Endpoint {
     }
 
     fn offer_leftover(&mut self) {
-        let consumed = self.connection.receive(&mut self.leftover, self.now, &mut self.host);
+        let consumed = self.connection.receive(&mut self.leftover, || self.now, &mut self.host);
         self.leftover.drain(..consumed.len);
         self.needed = consumed.needed;
         assert!(self.needed.max(self.leftover.len()) <= MAX_FPDU, "input piles up");

@@ -51,7 +51,7 @@ pub(crate) trait Stream {
 
 /// What a stream knows of the way to its peer. A wrapper passes on that of its inner stream.
 pub(crate) trait Path {
-    /// A descriptor that polls as readable or writable when the stream is.
+    /// The descriptor on which to wait for the stream.
     fn readiness(&self) -> BorrowedFd<'_>;
 
     fn addresses(&self) -> Addresses;

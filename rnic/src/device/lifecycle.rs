@@ -22,7 +22,7 @@ use crate::{
         descriptor::{self, Frozen},
         process, thread,
     },
-    progress::{exit::STUCK, worker::Workers},
+    progress::{exit::STUCK, workers::Workers},
 };
 
 static DEVICE: LazyLock<Device> = LazyLock::new(|| {

@@ -8,7 +8,7 @@ use crate::{
     error::Error,
     fault::{names::Call, spec::Fault},
     os::process::Generation,
-    settings,
+    personality, settings,
 };
 
 impl Device {
@@ -22,6 +22,7 @@ impl Device {
             None => settings::faults_from_env().map_err(Error::setting)?,
         };
         let wants_server = settings::control_from_env().map_err(Error::setting)?;
+        self.context.workers.set_count(personality::workers_from_env().map_err(Error::setting)?);
         if !faults.is_empty() {
             self.context.injector.add(faults)?;
         }

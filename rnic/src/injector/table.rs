@@ -19,11 +19,7 @@ use crate::{
     injector::order::Order,
     limits, lock_order,
     os::clock,
-    progress::{
-        poll_set::Token,
-        watch::Watch,
-        worker::{Handler, Workers},
-    },
+    progress::{poll_set::Token, watch::Watch, worker::Handler, workers::Workers},
     registry::{DeviceEvent, Registry},
     stats,
     sync::{Mutex, MutexGuard},

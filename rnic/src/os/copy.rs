@@ -9,6 +9,8 @@ use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering};
 const WORD: usize = size_of::<u64>();
 /// What one step of [`copy_lines`] moves.
 const LINE: usize = 64;
+/// Anything shorter is copied faster in words.
+const MIN_LINES: usize = 3 * LINE;
 
 /// Copies `bytes` to `shared`. Whoever sees any of the last eight also sees all before them.
 ///
@@ -30,10 +32,21 @@ pub unsafe fn copy_out(shared: *const u8, target: *mut u8, len: usize) {
     unsafe { copy::<false>(shared, target, len) }
 }
 
+/// Like [`copy_in`], from memory that another process may change. That can only make the copy wrong.
+///
+/// # Safety
+/// `from` must be valid for reading `len` bytes, and `shared` for writing them, without overlap.
+#[inline]
+pub(super) unsafe fn copy_across(from: *const u8, shared: *mut u8, len: usize) {
+    // SAFETY: one range is readable and the other writable, and they do not overlap.
+    unsafe { copy::<true>(from, shared, len) }
+}
+
 /// `to` is the shared side if `INWARD`, and otherwise `from` is.
 ///
 /// # Safety
-/// The ranges must be valid and apart, and only the shared one may be in use elsewhere.
+/// The ranges must be valid and apart, and only the shared one may be in use elsewhere in this
+/// process.
 #[inline]
 unsafe fn copy<const INWARD: bool>(from: *const u8, to: *mut u8, len: usize) {
     let shared = if INWARD { to.addr() } else { from.addr() };
@@ -54,24 +67,34 @@ unsafe fn copy<const INWARD: bool>(from: *const u8, to: *mut u8, len: usize) {
             done += size_of::<$plain>();
         }};
     }
-    while done < len {
-        let fits = |size: usize| (shared + done).is_multiple_of(size) && len - done >= size;
-        if fits(WORD) {
-            // Stores within lines have no order, so the last word is never among them.
-            let lines = (len - done - WORD) / LINE;
-            if lines > 0 && (shared + done).is_multiple_of(LINE / 2) {
-                // SAFETY: the lines lie within the ranges, and begin at a shared word.
-                unsafe { copy_lines::<INWARD>(from.add(done), to.add(done), lines) };
-                done += lines * LINE;
+    // One unit that is shorter than a word, and as long as alignment and length allow.
+    macro_rules! short_unit {
+        () => {
+            match |size: usize| (shared + done).is_multiple_of(size) && len - done >= size {
+                fits if fits(4) => unit!(AtomicU32, u32),
+                fits if fits(2) => unit!(AtomicU16, u16),
+                _ => unit!(AtomicU8, u8),
             }
+        };
+    }
+    while done < len && !(shared + done).is_multiple_of(WORD) {
+        short_unit!();
+    }
+    if len - done >= MIN_LINES {
+        while !(shared + done).is_multiple_of(LINE / 2) {
             unit!(AtomicU64, u64);
-        } else if fits(4) {
-            unit!(AtomicU32, u32);
-        } else if fits(2) {
-            unit!(AtomicU16, u16);
-        } else {
-            unit!(AtomicU8, u8);
         }
+        // Stores within lines have no order, so the last word is never among them.
+        let lines = (len - done - WORD) / LINE;
+        // SAFETY: the lines lie within the ranges, and begin at a shared word.
+        unsafe { copy_lines::<INWARD>(from.add(done), to.add(done), lines) };
+        done += lines * LINE;
+    }
+    for _ in 0..(len - done) / WORD {
+        unit!(AtomicU64, u64);
+    }
+    while done < len {
+        short_unit!();
     }
 }
 

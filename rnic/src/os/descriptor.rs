@@ -89,6 +89,19 @@ impl<F: AsFd + From<OwnedFd>> Private<F> {
     }
 }
 
+/// Whether ours take less than half of the limit, so that one that is not needed may be opened.
+pub(crate) fn are_plentiful() -> bool {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let limit = if MAY_EXCEED_SOFT_LIMIT.load(Ordering::Relaxed) { maximum } else { current };
+    limit.is_none_or(|limit| (OPEN.lock().len() as u64) < limit / 2)
+}
+
+/// Keeps any fork out of `work`, which closes all that it opens, never waits, and takes no lock.
+pub(crate) fn briefly<T>(work: impl FnOnce() -> T) -> T {
+    let _descriptors = OPEN.lock();
+    work()
+}
+
 /// The limit counts only while a descriptor is made, so it is lifted for just that long.
 fn above_soft_limit<F: AsFd + From<OwnedFd>>(
     open: impl FnOnce() -> io::Result<F>,

@@ -11,6 +11,7 @@ use crate::stats;
 
 /// Since Linux 6.15.
 const TCP_RTO_MAX_MS: c_int = 44;
+const SO_NETNS_COOKIE: c_int = 71;
 
 /// The bytes that the peer's TCP has not acknowledged, sent or not. A FIN counts as one.
 pub(crate) fn unacknowledged(socket: BorrowedFd<'_>) -> io::Result<usize> {
@@ -69,6 +70,16 @@ pub(crate) fn limit_backoff(socket: BorrowedFd<'_>, longest: Duration) -> io::Re
     check(unsafe {
         libc::setsockopt(socket.as_raw_fd(), libc::SOL_TCP, TCP_RTO_MAX_MS, value, len)
     })
+}
+
+/// Tells the socket's network namespace from all others, since Linux 5.14.
+pub(crate) fn namespace(socket: BorrowedFd<'_>) -> Option<u64> {
+    let (mut cookie, mut len) = (0u64, size_of::<u64>() as libc::socklen_t);
+    let (socket, value) = (socket.as_raw_fd(), (&raw mut cookie).cast());
+    // SAFETY: the call writes at most `len` bytes, and any are a valid number.
+    let result =
+        unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, SO_NETNS_COOKIE, value, &mut len) };
+    check(result).ok().map(|()| cookie)
 }
 
 fn check(result: c_int) -> io::Result<()> {

@@ -35,6 +35,21 @@ impl<'a> Source<'a> {
         Self(range(start.cast_mut(), len), PhantomData)
     }
 
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.0.iov_len
+    }
+
+    /// All but its first `count` bytes.
+    #[inline]
+    pub(crate) fn skip(self, count: usize) -> Self {
+        assert!(count <= self.len());
+        Self(
+            range(self.0.iov_base.cast::<u8>().wrapping_add(count), self.len() - count),
+            PhantomData,
+        )
+    }
+
     /// Appends up to `limit` of its first bytes to `out`, and returns how many.
     pub(crate) fn append_to(&self, limit: usize, out: &mut Vec<u8>) -> usize {
         let (start, len) = (out.len(), limit.min(self.0.iov_len));
@@ -60,6 +75,7 @@ impl<'a> Sink<'a> {
     }
 
     /// Up to `limit` of its first bytes.
+    #[inline]
     pub(crate) fn first(&mut self, limit: usize) -> Sink<'_> {
         Sink(range(self.0.iov_base.cast(), self.0.iov_len.min(limit)), PhantomData)
     }
@@ -69,12 +85,29 @@ impl<'a> Sink<'a> {
         Source(self.0, PhantomData)
     }
 
+    /// Takes as much of `source` as fits, reading each of its words whole, and becomes the room that
+    /// is left. Returns how many bytes that was.
+    #[inline]
+    pub(crate) fn gather(&mut self, source: Source<'_>) -> usize {
+        let (start, len) = (self.0.iov_base.cast::<u8>(), self.0.iov_len.min(source.len()));
+        // SAFETY: one range is readable and the other writable, and a sink overlaps no source.
+        unsafe { copy::copy_out(source.0.iov_base.cast(), start, len) };
+        self.0 = range(start.wrapping_add(len), self.0.iov_len - len);
+        len
+    }
+
+    /// Overwrites its start with as much of `source` as fits, writing each of its own words whole.
+    #[inline]
+    pub(crate) fn place(&mut self, source: Source<'_>) -> usize {
+        let len = self.0.iov_len.min(source.len());
+        // SAFETY: one range is readable and the other writable, and a sink overlaps no source.
+        unsafe { copy::copy_across(source.0.iov_base.cast(), self.0.iov_base.cast(), len) };
+        len
+    }
+
     /// Overwrites its start with as many of `bytes` as fit, and returns how many.
     pub(crate) fn fill(&mut self, bytes: &[u8]) -> usize {
-        let len = bytes.len().min(self.0.iov_len);
-        // SAFETY: the range is writable, no other reference to it exists, and `len` lies within.
-        unsafe { copy::copy_in(self.0.iov_base.cast(), &bytes[..len]) };
-        len
+        self.place(Source::new(bytes))
     }
 }
 

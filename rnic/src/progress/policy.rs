@@ -13,10 +13,13 @@ use std::time::Duration;
 /// emulated CPU 2.6x. There even a spinning program can seem sparse: 200 µs makes its Read bandwidth
 /// 1.2x, but would let a peer's Read wait that long on any CPU.
 pub(crate) const DENSE_GAP: Duration = Duration::from_micros(50);
-/// How many dense polls in a row must find nothing before the worker stands aside. Programs that
-/// sleep on events poll two or three times in between, and a spinning one gets to this within one
-/// round trip.
-pub(crate) const EMPTY_POLLS: u32 = 12;
+/// A turn that receives at most this from shared memory is too short to be worth a look at the clock.
+pub(crate) const BRIEF_TURN: u64 = 4096;
+/// How many dense polls in a row it takes for the worker to stand aside. Programs that sleep on
+/// events poll two or three times in between, and a spinning one gets to this within one round trip.
+/// Polls that find input count too: while two ends ring each other's doorbells, each answer is there
+/// before it is polled for.
+pub(crate) const DENSE_POLLS: u32 = 12;
 /// When the worker first checks that polling goes on. The interval doubles from there, since each
 /// check takes the core from the poller. The longest bounds the wait of the first request that
 /// arrives after a program has stopped polling.
@@ -43,6 +46,12 @@ pub(crate) const EMPTY_POLLS_PER_YIELD: u32 = 64;
 /// How many times it is read between two looks at the others.
 pub(crate) const DIRECT_READS: u32 = 7;
 
+// SCAN: a parked connection in shared memory gets no doorbell, and its pollers look at its rings.
+
+/// How many a poll looks at, in about the time of one read from TCP. Further ones stay with the
+/// worker. At each check that finds this many, all go back to it, and the busy ones return.
+pub(crate) const SCANNED_PER_CQ: usize = 128;
+
 // BOUNDED TURNS: nobody waits for long behind a busy connection or listener.
 
 /// The bytes that a connection may move in each direction in one turn: about 300 µs of work.
@@ -61,6 +70,10 @@ pub(crate) const ACCEPTS_PER_TURN: usize = 16;
 /// How many times a spin looks. A count, unlike a time, scales with the cost of a wake-up on a slow
 /// or emulated CPU.
 pub(crate) const SPIN_LOOKS: u32 = 400;
+/// How many looks at a ring take about as long as one system call.
+pub(crate) const RING_LOOKS: u32 = 32;
+/// On how many connections in shared memory the worker spins at once.
+pub(crate) const SPUN_ON: usize = 16;
 /// How many successes are remembered: enough to outlast a peer's hiccup or two.
 pub(crate) const SPIN_MAX_CREDIT: i32 = 64;
 /// A failed spin cancels this many successes, and twice as many each further time. So traffic that

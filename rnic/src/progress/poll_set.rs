@@ -19,41 +19,12 @@ use rustix::{
     io::Errno,
 };
 
+pub(crate) use crate::carrier::ready::Ready;
 use crate::os::descriptor::Private;
 
 /// Names an entry of a [`PollSet`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Token(pub(crate) u64);
-
-bitflags::bitflags! {
-    /// What a descriptor is ready for, or is waited on for.
-    #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-    pub(crate) struct Ready: u32 {
-        const INPUT = EventFlags::IN.bits();
-        const OUTPUT = EventFlags::OUT.bits();
-        /// The peer has stopped sending, or the connection has failed.
-        const HANG_UP = EventFlags::RDHUP.bits();
-    }
-}
-
-impl Ready {
-    #[inline]
-    pub(crate) fn of(input: bool, output: bool) -> Self {
-        let mut ready = Self::empty();
-        ready.set(Self::INPUT, input);
-        ready.set(Self::OUTPUT, output);
-        ready
-    }
-
-    fn from_epoll(flags: EventFlags) -> Self {
-        let mut ready = Self::from_bits_truncate(flags.bits());
-        ready.set(
-            Self::HANG_UP,
-            flags.intersects(EventFlags::RDHUP | EventFlags::HUP | EventFlags::ERR),
-        );
-        ready
-    }
-}
 
 /// Whether [`PollSet::wait`] sleeps until something is ready.
 #[derive(Debug, Clone, Copy)]

@@ -1,7 +1,6 @@
 //! Progress in the threads that poll a CQ, and the worker's checks that they keep polling.
 
 use std::{
-    collections::HashMap,
     io,
     sync::{
         Arc, Weak,
@@ -10,17 +9,18 @@ use std::{
     time::{Duration, Instant},
 };
 
-use arrayvec::ArrayVec;
-
 use crate::{
+    carrier::Carrier,
     lock_order,
     os::{clock, thread},
     progress::{
         handover::Handover,
-        policy::{self, CONNECTIONS_PER_POLL, DENSE_GAP, EMPTY_POLLS, EMPTY_POLLS_PER_YIELD},
-        poll_set::{PollSet, Ready, Sleep, Token},
+        members::{Due, Member, Members},
+        policy::{self, DENSE_GAP, DENSE_POLLS, EMPTY_POLLS_PER_YIELD},
+        poll_set::{Ready, Token},
         watch::{Pollable, Watch},
-        worker::{Handler, Workers},
+        worker::{Handler, Worker},
+        workers::Workers,
     },
     sync::Mutex,
 };
@@ -28,33 +28,18 @@ use crate::{
 /// In place of a time, during a poll. It lies so far ahead that no gap is seen.
 const POLLING: u64 = u64::MAX / 2;
 
-/// A connection, as its CQs see it. Each call is made with no lock held.
-pub(crate) trait Member: Send + Sync {
-    /// Sends and receives, unless another thread is at it. Returns whether there was input.
-    fn poll(&self, may_park: bool) -> bool;
-
-    /// Spins for a Write that the caller is about to watch memory for.
-    fn spin_for_write(&self);
-
-    /// Hands the connection back to the worker.
-    fn unpark(&self);
-
-    /// The same, in the worker's thread. Returns whether input was waiting.
-    fn take_over(&self) -> bool;
-}
-
 /// Drives the connections that complete into one CQ. Racing pollers may get its counts and times
 /// slightly wrong, which does no harm.
 pub(crate) struct Poller {
     state: Mutex<lock_order::Poller, State>,
     handover: Handover,
     workers: Arc<Workers>,
-    /// Consecutive polls that have found nothing, and how many of the last ones were dense.
+    vector: u32,
+    /// Consecutive polls that have found nothing.
     empty_polls: AtomicU32,
+    /// Consecutive polls that were dense, since the CQ was last armed.
     dense_polls: AtomicU32,
-    /// The origin of the times below, which are in nanoseconds.
-    epoch: Instant,
-    /// When the last poll ended, or [`POLLING`].
+    /// When the last poll ended, in nanoseconds, or [`POLLING`].
     last_poll: AtomicU64,
     /// The sum of the gaps between polls that were not dense, since the worker's last check.
     time_away: AtomicU64,
@@ -71,12 +56,7 @@ pub(crate) struct Poller {
 
 #[derive(Default)]
 struct State {
-    members: HashMap<Token, Entry>,
-    /// Opened when there is more than one member to choose from.
-    poll_set: Option<PollSet>,
-    /// The only member, or the only one that was ready when the poll set was last asked.
-    hot: Option<Weak<dyn Member>>,
-    direct_reads_left: u32,
+    members: Members,
     /// The worker's next check, and the time since its previous one.
     check: Option<Watch>,
     interval: Duration,
@@ -84,24 +64,16 @@ struct State {
     backoff_ends: Option<Instant>,
 }
 
-struct Entry {
-    member: Weak<dyn Member>,
-    source: Pollable,
-    interest: Ready,
-}
-
-type Due = ArrayVec<Arc<dyn Member>, CONNECTIONS_PER_POLL>;
-
 impl Poller {
-    pub(crate) fn new(workers: Arc<Workers>) -> Self {
+    pub(crate) fn new(workers: Arc<Workers>, vector: u32) -> Self {
         Self {
             state: Mutex::default(),
             handover: Handover::default(),
             workers,
+            vector,
             empty_polls: 0.into(),
             dense_polls: 0.into(),
-            epoch: clock::now(),
-            last_poll: 0.into(),
+            last_poll: clock::nanos().into(),
             time_away: 0.into(),
             has_polled: false.into(),
             has_left_input: false.into(),
@@ -109,6 +81,11 @@ impl Poller {
             sleeps: false.into(),
             has_one_member: false.into(),
         }
+    }
+
+    /// The one that its completion vector chooses.
+    pub(crate) fn worker(&self) -> io::Result<Arc<Worker>> {
+        self.workers.for_vector(self.vector)
     }
 
     pub(crate) fn handover(&self) -> &Handover {
@@ -121,26 +98,26 @@ impl Poller {
         member: Weak<dyn Member>,
         source: Pollable,
     ) -> io::Result<()> {
-        let mut state = self.state.lock();
-        if let Some(poll_set) = &state.poll_set {
-            poll_set.update(&source, token, Ready::empty(), Ready::INPUT)?;
-        }
-        state.members.insert(token, Entry { member, source, interest: Ready::INPUT });
-        self.membership_changed(&mut state);
+        let members = &mut self.state.lock().members;
+        members.insert(token, member, source)?;
+        self.has_one_member.store(members.only().is_some(), Ordering::Relaxed);
         Ok(())
     }
 
     pub(crate) fn leave(&self, token: Token) {
         self.handover.forget(token);
-        let _ = self.set_interest(token, Ready::empty());
-        let mut state = self.state.lock();
-        state.members.remove(&token);
-        self.membership_changed(&mut state);
+        let members = &mut self.state.lock().members;
+        members.remove(token);
+        self.has_one_member.store(members.only().is_some(), Ordering::Relaxed);
     }
 
-    fn membership_changed(&self, state: &mut State) {
-        (state.hot, state.direct_reads_left) = (state.only_member().cloned(), 0);
-        self.has_one_member.store(state.hot.is_some(), Ordering::Relaxed);
+    /// Has polls look at the rings of a member's `carrier`, and returns whether they will.
+    pub(crate) fn start_scanning(&self, token: Token, carrier: Arc<Carrier>) -> bool {
+        self.state.lock().members.start_scanning(token, carrier)
+    }
+
+    pub(crate) fn stop_scanning(&self, token: Token) {
+        self.state.lock().members.stop_scanning(token);
     }
 
     #[inline]
@@ -149,13 +126,7 @@ impl Poller {
     }
 
     pub(crate) fn set_interest(&self, token: Token, interest: Ready) -> io::Result<()> {
-        let state = &mut *self.state.lock();
-        let Some(entry) = state.members.get_mut(&token) else { return Ok(()) };
-        if let Some(poll_set) = &state.poll_set {
-            poll_set.update(&entry.source, token, entry.interest, interest)?;
-        }
-        entry.interest = interest;
-        Ok(())
+        self.state.lock().members.set_interest(token, interest)
     }
 
     /// Gives a turn to the members that may have something to do, and returns whether the CQ then
@@ -164,14 +135,18 @@ impl Poller {
     pub(crate) fn poll(self: &Arc<Self>, has_completions: impl FnOnce() -> bool) -> bool {
         let mut due = Due::new();
         // If the state stays locked or the poll set fails, the next check has the worker return.
-        let Some(Ok(())) = self.state.try_lock().map(|mut state| state.choose(&mut due)) else {
+        let Some(Ok(())) = self.state.try_lock().map(|mut state| state.members.choose(&mut due))
+        else {
             thread::yield_now();
             return has_completions();
         };
         let may_park = self.handover.stands_aside();
-        let was_away = self.begin_poll();
+        let (began, was_away) = self.begin_poll();
+        let mut took_time = false;
         for member in &due {
-            if member.poll(may_park) && was_away && may_park {
+            let turn = member.poll(may_park);
+            took_time |= turn.took_time;
+            if turn.has_received && was_away && may_park {
                 self.has_left_input.store(true, Ordering::Relaxed);
             }
         }
@@ -181,25 +156,25 @@ impl Poller {
         self.empty_polls.store(count, Ordering::Relaxed);
         if !has_found && count.is_multiple_of(EMPTY_POLLS_PER_YIELD) {
             thread::yield_now();
+            took_time = true;
         }
-        let now = self.end_poll();
+        self.last_poll.store(if took_time { clock::nanos() } else { began }, Ordering::Relaxed);
         let dense = if was_away { 1 } else { self.dense_polls.load(Ordering::Relaxed) + 1 };
-        let dense = dense.min(count).min(EMPTY_POLLS);
-        self.dense_polls.store(dense % EMPTY_POLLS, Ordering::Relaxed);
-        if dense == EMPTY_POLLS && !may_park && !self.handover.is_armed() {
-            self.stand_aside(self.epoch + Duration::from_nanos(now));
+        self.dense_polls.store(dense % DENSE_POLLS, Ordering::Relaxed);
+        if dense == DENSE_POLLS && !may_park && !self.handover.is_armed() {
+            self.stand_aside(clock::now());
         }
         has_found
     }
 
-    /// Returns whether the caller has been away.
+    /// Returns the time, and whether the caller has been away.
     #[inline]
-    fn begin_poll(&self) -> bool {
-        let now = self.since_epoch(clock::now());
+    fn begin_poll(&self) -> (u64, bool) {
+        let now = clock::nanos();
         let gap = self.long_gap(now);
         self.has_polled.store(true, Ordering::Relaxed);
         self.last_poll.store(POLLING, Ordering::Relaxed);
-        gap.map(|gap| self.time_away.fetch_add(gap, Ordering::Relaxed)).is_some()
+        (now, gap.map(|gap| self.time_away.fetch_add(gap, Ordering::Relaxed)).is_some())
     }
 
     /// The time since the last poll ended, if that is too long for dense polling.
@@ -207,18 +182,6 @@ impl Poller {
     fn long_gap(&self, now: u64) -> Option<u64> {
         let gap = now.saturating_sub(self.last_poll.load(Ordering::Relaxed));
         (gap > DENSE_GAP.as_nanos() as u64).then_some(gap)
-    }
-
-    #[inline]
-    fn end_poll(&self) -> u64 {
-        let now = self.since_epoch(clock::now());
-        self.last_poll.store(now, Ordering::Relaxed);
-        now
-    }
-
-    #[inline]
-    fn since_epoch(&self, time: Instant) -> u64 {
-        time.saturating_duration_since(self.epoch).as_nanos() as u64
     }
 
     /// Leaves the time that a post has spent sending out of the gap between two polls. The worker
@@ -236,6 +199,7 @@ impl Poller {
         self.empty_polls.store(0, Ordering::Relaxed);
     }
 
+    #[cold]
     fn stand_aside(self: &Arc<Self>, now: Instant) {
         let state = &mut *self.state.lock();
         if state.members.is_empty() || state.backoff_ends.is_some_and(|end| now < end) {
@@ -243,7 +207,7 @@ impl Poller {
         }
         if state.check.as_ref().is_none_or(|check| !check.worker().is_ours()) {
             let handler: Weak<Self> = Arc::downgrade(self);
-            state.check = self.workers.get().ok().map(|worker| Watch::new(worker, handler, None));
+            state.check = self.worker().ok().map(|worker| Watch::new(worker, handler, None));
         }
         if let Some(check) = &mut state.check
             && self.handover.stand_aside()
@@ -258,12 +222,13 @@ impl Poller {
 
     /// Hands the parked members back to the worker, after [`Handover::arm`].
     pub(crate) fn unpark_all(&self) {
+        self.dense_polls.store(0, Ordering::Relaxed);
         self.for_each_to_unpark(|member| member.unpark());
     }
 
     fn for_each_to_unpark(&self, mut unpark: impl FnMut(&dyn Member)) {
         while let Some(token) = self.handover.next_to_unpark() {
-            let member = self.state.lock().members.get(&token).and_then(|it| it.member.upgrade());
+            let member = self.state.lock().members.get(token);
             member.inspect(|member| unpark(&**member));
         }
     }
@@ -290,58 +255,19 @@ impl Poller {
     /// Spinning for one of several members would keep the caller from the others' completions.
     pub(crate) fn spin_for_write(&self) {
         self.expects_write.store(false, Ordering::Relaxed);
-        let only = self.state.lock().only_member().and_then(Weak::upgrade);
+        let only = self.state.lock().members.only().and_then(Weak::upgrade);
         if let Some(member) = only {
             self.begin_poll();
             member.spin_for_write();
-            self.end_poll();
+            self.last_poll.store(clock::nanos(), Ordering::Relaxed);
         }
-    }
-}
-
-impl State {
-    fn only_member(&self) -> Option<&Weak<dyn Member>> {
-        self.members.values().next().filter(|_| self.members.len() == 1).map(|entry| &entry.member)
-    }
-
-    #[inline]
-    fn choose(&mut self, due: &mut Due) -> io::Result<()> {
-        if self.members.len() <= 1 || self.direct_reads_left > 0 {
-            self.direct_reads_left = self.direct_reads_left.saturating_sub(1);
-            due.extend(self.hot.as_ref().and_then(Weak::upgrade));
-            return Ok(());
-        }
-        let poll_set = match &mut self.poll_set {
-            Some(poll_set) => poll_set,
-            none => {
-                let poll_set = PollSet::new()?;
-                for (token, entry) in &self.members {
-                    poll_set.update(&entry.source, *token, Ready::empty(), entry.interest)?;
-                }
-                none.insert(poll_set)
-            }
-        };
-        let ready = poll_set.wait::<CONNECTIONS_PER_POLL>(Sleep::No)?;
-        due.extend(ready.iter().filter_map(|(token, _)| self.members.get(token)?.member.upgrade()));
-        // A member counts as the only busy one once it is the only ready one twice running.
-        let was_hot = self.hot.as_ref().map(Weak::as_ptr);
-        match due.as_slice() {
-            [] if was_hot.is_none() => {}
-            [] => self.direct_reads_left = policy::DIRECT_READS,
-            [only] if was_hot.is_some_and(|hot| std::ptr::addr_eq(hot, Arc::as_ptr(only))) => {
-                self.direct_reads_left = policy::DIRECT_READS;
-            }
-            [only] => self.hot = Some(Arc::downgrade(only)),
-            _ => self.hot = None,
-        }
-        Ok(())
     }
 }
 
 impl Handler for Poller {
     /// The worker's check that polling has been dense for most of the interval.
     fn timed_out(&self, _: Token, now: Instant) {
-        let current_gap = self.long_gap(self.since_epoch(now)).unwrap_or(0);
+        let current_gap = self.long_gap(clock::nanos()).unwrap_or(0);
         let time_away =
             Duration::from_nanos(self.time_away.swap(0, Ordering::Relaxed) + current_gap);
         let has_polled = self.has_polled.swap(false, Ordering::Relaxed);
@@ -354,11 +280,14 @@ impl Handler for Poller {
         if self.handover.stands_aside() && has_polled && !is_sparse {
             state.interval = policy::LONGEST_CHECK.min(state.interval * 2);
             state.backoff /= 2;
-            return check.wake_by(now + state.interval);
+            check.wake_by(now + state.interval);
+            let crowd = state.members.crowd();
+            drop(guard);
+            return crowd.iter().for_each(|member| member.unpark());
         }
         self.handover.end();
         drop(guard);
-        self.empty_polls.store(0, Ordering::Relaxed);
+        self.dense_polls.store(0, Ordering::Relaxed);
         let mut was_input_waiting = false;
         self.for_each_to_unpark(|member| was_input_waiting |= member.take_over());
         // A poll that outlasts the interval is slow or stuck, but not sparse.

@@ -3,7 +3,10 @@
 use std::{
     fmt, io,
     os::fd::AsFd,
-    sync::{Arc, Weak, atomic::Ordering},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU64, Ordering},
+    },
     time::Instant,
 };
 
@@ -35,13 +38,24 @@ impl Watch {
         handler: Weak<dyn Handler>,
         source: Option<Pollable>,
     ) -> Self {
-        let mut watches = worker.watches.lock();
-        watches.last_token += 1;
-        let token = Token(watches.last_token);
-        watches.handlers.insert(token, handler);
-        drop(watches);
+        // No token is ever reused, and later ones are greater.
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        let token = Token(NEXT.fetch_add(1, Ordering::Relaxed));
+        worker.watches.lock().handlers.insert(token, handler);
+        Self::with_token(worker, token, source)
+    }
+
+    fn with_token(worker: Arc<Worker>, token: Token, source: Option<Pollable>) -> Self {
         let (interest, deadline) = (Ready::empty(), None);
         Self { worker, token, source, interest, deadline, delays_exit: false, awaits_rtr: false }
+    }
+
+    /// Hands it to another worker, with no interest or deadline, unless the process is exiting.
+    pub(crate) fn move_to(&mut self, worker: Arc<Worker>, handler: Weak<dyn Handler>) {
+        if !Arc::ptr_eq(&worker, &self.worker) && !self.worker.is_exiting() {
+            worker.watches.lock().handlers.insert(self.token, handler);
+            *self = Self::with_token(worker, self.token, self.source.clone());
+        }
     }
 
     pub(crate) fn worker(&self) -> &Arc<Worker> {

@@ -5,26 +5,32 @@ use std::{
     io,
     panic::{self, AssertUnwindSafe},
     sync::{
-        Arc, Weak,
-        atomic::{AtomicU64, AtomicUsize, Ordering},
+        Weak,
+        atomic::{AtomicUsize, Ordering},
     },
-    time::{Duration, Instant},
+    time::Instant,
 };
 
+use arrayvec::ArrayVec;
+
 use crate::{
+    carrier::Carrier,
     lock_order, log,
     os::{self, clock, process::Generation},
     progress::{
         exit::{self, Exit},
-        policy::{EVENTS_PER_WAKE_UP, SPIN_LOOKS, TIME_SLICE},
+        policy::{EVENTS_PER_WAKE_UP, RING_LOOKS, SPIN_LOOKS, SPUN_ON, TIME_SLICE},
         poll_set::{PollSet, Ready, Sleep, Token},
         spin::Spin,
         timers::Timers,
     },
-    sync::{Mutex, MutexGuard},
+    sync::Mutex,
 };
 
 const TIMER: Token = Token(0);
+
+/// The connections whose rings a spinning worker looks at.
+type SpunOn = ArrayVec<(Token, Weak<Carrier>), SPUN_ON>;
 
 /// When a connection that has been served will be ready again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,6 +47,11 @@ pub(crate) trait Handler: Send + Sync {
         Next::Unknown
     }
 
+    /// Says whether the worker keeps looking at its rings, if it has any. Returns their carrier.
+    fn set_spun_on(&self, _spins: bool) -> Option<Weak<Carrier>> {
+        None
+    }
+
     /// The deadline of a watch has passed. This has to clear it.
     fn timed_out(&self, token: Token, now: Instant);
 
@@ -49,60 +60,6 @@ pub(crate) trait Handler: Send + Sync {
 
     /// The process is exiting.
     fn exiting(&self) {}
-}
-
-/// A device's worker, which starts when it is first needed, and anew in the child of a fork.
-#[derive(Debug)]
-pub(crate) struct Workers {
-    current: Mutex<lock_order::Workers, Option<Arc<Worker>>>,
-    /// Called when one has started.
-    on_start: fn(),
-    /// The longest linger of any connection, in milliseconds.
-    longest_linger: AtomicU64,
-}
-
-impl Workers {
-    pub(crate) fn new(on_start: fn()) -> Self {
-        Self { current: Mutex::new(None), on_start, longest_linger: AtomicU64::new(0) }
-    }
-
-    pub(crate) fn get(&self) -> io::Result<Arc<Worker>> {
-        let mut current = self.current.lock();
-        if let Some(worker) = current.as_ref().filter(|worker| worker.is_ours()) {
-            return Ok(worker.clone());
-        }
-        let worker = Arc::new(Worker::new()?);
-        let runner = worker.clone();
-        os::thread::spawn("iwarp", move || runner.run())?;
-        (self.on_start)();
-        Ok(current.insert(worker).clone())
-    }
-
-    /// Keeps any other thread from starting one.
-    pub(crate) fn freeze(&self) -> MutexGuard<'_, Option<Arc<Worker>>> {
-        self.current.lock()
-    }
-
-    /// Has the worker end every connection, and returns whether it has. A signal handler may call
-    /// this, whatever it has interrupted.
-    pub(crate) fn wind_down(&self) -> bool {
-        let Some(current) = self.current.lock_within(exit::STUCK).map(|it| it.clone()) else {
-            return false;
-        };
-        current.filter(|worker| worker.is_ours()).is_none_or(|worker| {
-            worker.exit.begin();
-            worker.exit.wait(|| worker.timers.timer.set(Some(clock::now())))
-        })
-    }
-
-    pub(crate) fn allow_for_linger(&self, linger: Duration) {
-        let millis = linger.as_millis().try_into().unwrap_or(u64::MAX);
-        self.longest_linger.fetch_max(millis, Ordering::Relaxed);
-    }
-
-    pub(crate) fn longest_linger(&self) -> Duration {
-        Duration::from_millis(self.longest_linger.load(Ordering::Relaxed))
-    }
 }
 
 #[derive(Debug)]
@@ -121,12 +78,10 @@ pub(super) struct Watches {
     pub(super) handlers: HashMap<Token, Weak<dyn Handler>>,
     /// The watches that may be evicted, the oldest first.
     pub(super) expendable: BTreeSet<Token>,
-    /// No token is ever reused, and later ones are greater.
-    pub(super) last_token: u64,
 }
 
 impl Worker {
-    fn new() -> io::Result<Self> {
+    pub(super) fn new() -> io::Result<Self> {
         let (poll_set, timers) = (PollSet::new()?, Timers::new()?);
         poll_set.update(&timers.timer, TIMER, Ready::empty(), Ready::INPUT)?;
         Ok(Self {
@@ -148,23 +103,33 @@ impl Worker {
         self.exit.has_begun()
     }
 
-    fn run(&self) {
+    pub(super) fn run(&self) {
         // A real-time thread would keep the application off its core, and never notice.
         let (mut spin, may_spin) = (Spin::default(), os::thread::can_be_preempted());
+        let mut spun_on = SpunOn::new();
         loop {
             match self.serve(Sleep::Yes) {
-                Ok(Next::Soon) if may_spin => spin.add_credit(),
+                Ok(Some(token)) if may_spin => {
+                    spin.add_credit();
+                    if spin.pays() {
+                        self.spin_on(token, &mut spun_on);
+                    }
+                }
                 Ok(_) => continue,
                 Err(error) => return tracing::error!("the worker thread cannot wait: {error}"),
             }
-            while spin.pays() && self.spin_for_request(&mut spin) {}
+            while spin.pays() && self.spin_for_request(&mut spin, &mut spun_on) {}
+            spun_on.drain(..).for_each(|(token, _)| self.stop_spinning_on(token));
         }
     }
 
     /// Returns whether a peer's next request has come in time.
-    fn spin_for_request(&self, spin: &mut Spin) -> bool {
+    fn spin_for_request(&self, spin: &mut Spin, spun_on: &mut SpunOn) -> bool {
         let (started, preemptions) = (clock::now(), os::thread::preemptions());
-        let has_come = (0..SPIN_LOOKS).any(|_| matches!(self.serve(Sleep::No), Ok(Next::Soon)));
+        let has_come = (0..SPIN_LOOKS).any(|_| {
+            let served = self.serve(Sleep::No).ok().flatten();
+            served.inspect(|token| self.spin_on(*token, spun_on)).is_some() | self.scan(spun_on)
+        });
         if clock::now() - started > TIME_SLICE && os::thread::preemptions() != preemptions {
             spin.was_preempted();
             return false;
@@ -173,15 +138,44 @@ impl Worker {
         has_come
     }
 
-    /// Gives one turn to whatever is ready.
-    pub(crate) fn serve(&self, sleep: Sleep) -> io::Result<Next> {
-        let mut next = Next::Unknown;
+    /// Takes on looking at a connection's rings, if it has any. The oldest makes way.
+    fn spin_on(&self, token: Token, spun_on: &mut SpunOn) {
+        if spun_on.iter().all(|(known, _)| *known != token) {
+            self.call(token, |handler| {
+                let Some(carrier) = handler.set_spun_on(true) else { return };
+                if spun_on.is_full() {
+                    self.stop_spinning_on(spun_on.remove(0).0);
+                }
+                spun_on.push((token, carrier));
+            });
+        }
+    }
+
+    fn stop_spinning_on(&self, token: Token) {
+        self.call(token, |handler| _ = handler.set_spun_on(false));
+    }
+
+    /// Gives a turn to those whose rings become ready, and returns whether one will be again soon.
+    fn scan(&self, spun_on: &SpunOn) -> bool {
+        let mut goes_on = false;
+        for (token, carrier) in spun_on.iter().filter_map(|it| Some((it.0, it.1.upgrade()?))) {
+            let is_ready = |_| carrier.rings().is_some_and(|rings| rings.is_ready());
+            if (0..RING_LOOKS.div_ceil(spun_on.len() as u32)).any(is_ready) {
+                self.call(token, |it| goes_on |= it.ready(token, Ready::empty()) == Next::Soon);
+            }
+        }
+        goes_on
+    }
+
+    /// Gives one turn to whatever is ready. Returns one that will be again soon, if any will.
+    pub(crate) fn serve(&self, sleep: Sleep) -> io::Result<Option<Token>> {
+        let mut next = None;
         for (token, ready) in self.poll_set.wait::<EVENTS_PER_WAKE_UP>(sleep)? {
             match token {
                 TIMER => self.run_timers(),
                 _ => self.call(token, |handler| {
                     if handler.ready(token, ready) == Next::Soon {
-                        next = Next::Soon;
+                        next = Some(token);
                     }
                 }),
             }

@@ -72,6 +72,7 @@ impl<T: Send + 'static> CompletionQueue<T> {
     pub(crate) fn new(
         context: &Context,
         capacity: u32,
+        vector: u32,
         observer: impl Fn(Notice) + Send + Sync + 'static,
     ) -> Result<Self, Error> {
         check_capacity(capacity)?;
@@ -86,7 +87,7 @@ impl<T: Send + 'static> CompletionQueue<T> {
             pushed: AtomicU64::new(0),
             polled: AtomicU64::new(0),
             has_early_post: AtomicBool::new(false),
-            poller: Arc::new(Poller::new(context.workers.clone())),
+            poller: Arc::new(Poller::new(context.workers.clone(), vector)),
             observer: Box::new(observer),
             entry: context.registry.enter(itself.clone()),
         })))

@@ -65,6 +65,18 @@ impl SendQueue {
         Ok(Self { depth, max_sges, max_inline, defers_key_errors, spare_lists, spare_bytes })
     }
 
+    /// The length of a payload that has one part, and is within the queue's limits.
+    #[inline]
+    pub(crate) fn short_len(&self, payload: &Payload<'_>) -> Option<u32> {
+        match payload {
+            Payload::Registered([sge]) if self.max_sges > 0 => Some(sge.len),
+            Payload::Inline([bytes]) if bytes.len() <= self.max_inline as usize => {
+                Some(bytes.len() as u32)
+            }
+            _ => None,
+        }
+    }
+
     /// Checks a work request, and turns it into RDMAP's.
     #[inline]
     pub(crate) fn prepare<T>(

@@ -43,12 +43,18 @@ pub(super) struct References {
     queue: VecDeque<Reference>,
     /// How many bytes they have covered since the batch was empty.
     len: usize,
+    /// The size at which the batch is full, if the carrier takes less than usual in one piece.
+    pub(super) limit: Option<usize>,
+    /// Whether none may be added, because the carrier might read half of a word now and half later.
+    pub(super) must_copy: bool,
 }
 
 impl References {
     #[inline]
     pub(super) fn has_room(&self, copied: usize) -> bool {
-        copied < MAX_COPY && copied + self.len < MAX_BYTES && self.queue.len() < MAX_REFERENCES
+        copied < MAX_COPY
+            && copied + self.len < self.limit.unwrap_or(MAX_BYTES)
+            && self.queue.len() < MAX_REFERENCES
     }
 
     pub(super) fn count(&self) -> usize {
@@ -71,7 +77,7 @@ impl References {
     ) -> Result<(), Revoked> {
         let (pinned, framing) = (mapping.pin(offset, len)?, fpdu.framing());
         // The bytes that are checksummed have to be those that are sent.
-        if len < MIN_ZERO_COPY || framing.markers || framing.crc && may_change {
+        if len < MIN_ZERO_COPY || self.must_copy || framing.markers || framing.crc && may_change {
             pinned.copy_into(fpdu);
         } else {
             let at = fpdu.gather(len, || pinned.being_sent());

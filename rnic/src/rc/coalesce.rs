@@ -37,6 +37,12 @@ impl Burst {
         self.is_holding
     }
 
+    /// Whether the next post is sure to leave at once.
+    #[inline]
+    pub(super) fn is_prompt(&self) -> bool {
+        self.last.is_none()
+    }
+
     #[inline]
     pub(super) fn add(&mut self, payload: u32) {
         self.bytes += u64::from(payload) + OVERHEAD;

@@ -3,7 +3,7 @@
 use std::{
     io,
     net::SocketAddr,
-    sync::Arc,
+    sync::{Arc, Weak},
     time::{Duration, Instant},
 };
 
@@ -21,7 +21,8 @@ use crate::{
     memory::access::Scope,
     os::clock,
     progress::{
-        policy::{BURST_DELAY, BURST_SHARE, SPIN_LOOKS},
+        members::Turn,
+        policy::{BRIEF_TURN, BURST_DELAY, BURST_SHARE, RING_LOOKS, SPIN_LOOKS},
         poll_set::{Ready, Token},
         watch::Watch,
         worker::Next,
@@ -33,6 +34,7 @@ use crate::{
         host::{Host, Protocol, Report, Session},
         linger::{self, Closer},
         link::{Drivers, Link},
+        share,
     },
 };
 
@@ -125,18 +127,24 @@ impl<T> Connection<T> {
         if local.ip() != peer.ip() && !peer.ip().to_canonical().is_loopback() {
             self.protocol.peer_is_remote(clock::now());
         }
+        let carrier = share::if_possible(carrier, config, &self.protocol, &self.host);
         let mut link = Link::new(carrier, config, &self.drivers, &self.host)?;
         let is_responder = self.protocol.agreement().is_some_and(|it| it.role == Role::Responder);
         link.watch.set_awaits_rtr(is_responder && self.protocol.stage() == Stage::Connecting)?;
         Ok(link)
     }
 
-    /// A poller's turn. Returns whether there was input.
     #[inline]
-    pub(super) fn poller_turn(&mut self, may_park: bool) -> bool {
+    pub(super) fn poller_turn(&mut self, may_park: bool) -> Turn {
         self.host.session.write_spin.polled();
-        self.is_open_to_pollers()
-            && self.turn(Ready::INPUT | Ready::OUTPUT, may_park, true).received
+        if !self.is_open_to_pollers() {
+            return Turn::default();
+        }
+        let before = self.protocol.stream().carried();
+        let Activity { received, sent } = self.turn(Ready::INPUT | Ready::OUTPUT, may_park, true);
+        let bytes = self.protocol.stream().carried().wrapping_sub(before);
+        let took_time = !self.protocol.is_bare() || sent || bytes > BRIEF_TURN;
+        Turn { has_received: received, took_time }
     }
 
     /// A responder's RTR is left to the worker, which then reports ESTABLISHED and later connection
@@ -146,18 +154,47 @@ impl<T> Connection<T> {
         self.link.as_ref().is_some_and(|link| !link.watch.awaits_rtr())
     }
 
+    /// The worker's turn, for which the descriptor is `ready` as given.
     pub(super) fn worker_turn(&mut self, ready: Ready) -> Next {
+        let Some(link) = &self.link else { return Next::Unknown };
+        let ready = link.carrier.woken(ready);
         if ready.contains(Ready::HANG_UP) && self.protocol.awaits_receive() {
             self.protocol.peer_has_stopped();
         }
         let awaited_write = self.host.session.write_spin.awaits_write();
         let Activity { received, sent } = self.turn(ready, self.is_open_to_pollers(), false);
+        // A doorbell has to be asked for anew, even if another thread has been quicker.
+        if !received && !sent && self.link.as_ref().is_some_and(Link::is_in_memory) {
+            self.update();
+        }
         let write_spin = &mut self.host.session.write_spin;
         if awaited_write && !write_spin.awaits_write() {
             write_spin.spin.add_credit();
         }
-        let has_answered = received && sent && self.link.as_ref().is_some_and(Link::may_spin);
-        if has_answered { Next::Soon } else { Next::Unknown }
+        // In memory a spin also pays for a stream of Writes, or of responses, unless the program is
+        // about to act on them and needs the core.
+        let is_unattended = !awaited_write && !write_spin.awaits_write();
+        let goes_on = |link: &Link| match link.is_in_memory() {
+            true => {
+                !link.is_parked
+                    && (received && is_unattended || sent && (received || link.is_blocked()))
+            }
+            false => received && sent,
+        };
+        match self.link.as_ref().is_some_and(|link| goes_on(link) && link.may_spin()) {
+            true => Next::Soon,
+            false => Next::Unknown,
+        }
+    }
+
+    /// Says whether the worker keeps looking at the rings. Returns their carrier, if it is to.
+    pub(super) fn set_spun_on(&mut self, spins: bool) -> Option<Weak<Carrier>> {
+        let link =
+            self.link.as_mut().filter(|link| link.is_spun_on || link.carrier.rings().is_some())?;
+        link.is_spun_on = spins;
+        let carrier = Arc::downgrade(&link.carrier);
+        self.update();
+        Some(carrier)
     }
 
     /// Does what the carrier may be ready for.
@@ -165,7 +202,8 @@ impl<T> Connection<T> {
     fn turn(&mut self, ready: Ready, may_park: bool, is_poll: bool) -> Activity {
         let Some(link) = &mut self.link else { return Activity::default() };
         let (protocol, host) = (&mut self.protocol, &mut self.host);
-        let has_parked = may_park && link.park();
+        // Until it has heard its peer, it may yet move to shared memory, and be parked in another way.
+        let has_parked = may_park && !link.may_move() && link.park();
         self.burst.end(is_poll);
         link.stop_waiting_for_ride();
         let received = ready != Ready::OUTPUT && link.receive(protocol, host);
@@ -189,12 +227,15 @@ impl<T> Connection<T> {
         };
         if host.session.write_spin.spin.pays() && link.may_spin() && !link.has_output(protocol) {
             // If this fails, the worker is woken in vain. The update below undoes it.
-            let _ = link.watch.set_interest(Ready::empty());
+            let _ = link.watch_for(Ready::empty());
             link.stop_waiting_for_ride();
-            let _ = (0..SPIN_LOOKS).any(|_| link.receive(protocol, host) || is_wanted());
+            let looks = if link.is_in_memory() { SPIN_LOOKS * RING_LOOKS } else { SPIN_LOOKS };
+            let _ = (0..looks).any(|_| link.receive(protocol, host) || is_wanted());
             let write_spin = &mut host.session.write_spin;
             write_spin.spin.finished(!write_spin.awaits_write());
-            link.is_parked &= !write_spin.awaits_write();
+            if write_spin.awaits_write() {
+                link.unpark();
+            }
             if !link.is_blocked() {
                 link.respond(protocol, host, true);
             }
@@ -204,7 +245,7 @@ impl<T> Connection<T> {
 
     pub(super) fn unpark(&mut self) {
         if let Some(link) = &mut self.link {
-            link.is_parked = false;
+            link.unpark();
             self.update();
         }
     }
@@ -322,6 +363,10 @@ impl<T> Connection<T> {
             if stage != Stage::Connecting {
                 self.redial = None;
                 let _ = link.watch.set_awaits_rtr(false);
+                // If that one cannot start, the first goes on serving it.
+                if let Ok(worker) = self.host.outbox.receives.cq.poller().worker() {
+                    link.watch.move_to(worker, self.drivers.handler.clone());
+                }
             }
         }
         if let Some(deadline) = link.liveness_check {

@@ -111,8 +111,8 @@ impl State {
         {
             return Ok(false);
         }
-        self.watch
-            .set_interest(Ready::of(self.rest.wants_input(), !self.rest.output().is_empty()))?;
+        let wanted = Ready::of(self.rest.wants_input(), !self.rest.output().is_empty());
+        self.watch.set_interest(self.carrier.prepare_to_wait(wanted))?;
         let deadlines = [not_before, is_exiting.then(|| now + exit::PERIOD)].into_iter().flatten();
         self.watch.wake_by(deadlines.fold(self.deadline, Instant::min));
         Ok(true)
@@ -121,6 +121,7 @@ impl State {
     fn transfer(&mut self) -> io::Result<()> {
         let unless_blocked =
             |error: io::Error| if would_block(&error) { Ok(0) } else { Err(error) };
+        self.carrier.woken(Ready::INPUT);
         let mut staging = STAGINGS.take();
         let received = self.carrier.receive(&mut [Sink::new(&mut staging.0)]);
         match received {

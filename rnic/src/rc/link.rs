@@ -18,9 +18,10 @@ use crate::{
     os::clock,
     progress::{
         handover::Handover,
+        members::Member,
         policy::{LIVENESS_PERIOD, RIDE_DELAY, TURN_BUDGET},
         poll_set::Ready,
-        poller::{Member, Poller},
+        poller::Poller,
         watch::Watch,
         worker::Handler,
     },
@@ -49,6 +50,8 @@ pub(super) struct Link {
     pub(super) is_reset: bool,
     /// Whether the worker has left it to the pollers, and does not watch it.
     pub(super) is_parked: bool,
+    /// Whether the worker keeps looking at its rings, and so needs no wake-up.
+    pub(super) is_spun_on: bool,
     /// When to ask whether the peer's host is alive. An idle connection leaves that to its carrier.
     pub(super) liveness_check: Option<Instant>,
     /// The pollers of the send CQ and of the receive CQ.
@@ -85,6 +88,7 @@ impl Link {
             fault_check: None,
             is_reset: false,
             is_parked: false,
+            is_spun_on: false,
             liveness_check: None,
             pollers: ArrayVec::new(),
             interest: Ready::INPUT,
@@ -121,6 +125,9 @@ impl Link {
     #[inline]
     pub(super) fn receive<T>(&mut self, protocol: &mut Protocol<T>, host: &mut Host<T>) -> bool {
         let mut total = 0;
+        if self.carrier.rings().is_some_and(|rings| !rings.is_ready()) {
+            return false;
+        }
         while protocol.wants_input() && total < TURN_BUDGET && !host.outbox.has_overflowed {
             let error = match self.rx.read(&self.carrier, protocol, host) {
                 Ok(read) if read.len > 0 => {
@@ -175,6 +182,8 @@ impl Link {
         if stream.owes_acknowledgement() && !stream.has_messages() && !self.tx.is_blocked() {
             // A fault may keep the bytes from the carrier, and the hint would meet later ones.
             let may_wait = may_wait && self.faulty().is_none() && protocol.has_output();
+            // In a ring it costs no system call.
+            let may_wait = may_wait && !protocol.is_bare();
             if self.ride.acknowledges(may_wait) {
                 self.carrier.path().hold_next_send();
             }
@@ -194,7 +203,14 @@ impl Link {
     #[inline]
     pub(super) fn transmit_posted<T>(&mut self, protocol: &mut Protocol<T>, host: &mut Host<T>) {
         let started = self.is_parked.then(clock::now);
-        if self.transmit(protocol, host) {
+        let has_sent = self.transmit(protocol, host);
+        self.note_post(started, has_sent);
+    }
+
+    /// Notes a post that began to send at `started`, if that was while it was parked.
+    #[inline]
+    pub(super) fn note_post(&mut self, started: Option<Instant>, has_sent: bool) {
+        if has_sent {
             self.ride.answered();
         }
         if let Some(sending) = started.map(|started| clock::now() - started) {
@@ -202,7 +218,24 @@ impl Link {
         }
     }
 
+    /// Whether sending would leave nothing to arrange, since there has been traffic just now.
+    #[inline]
+    pub(super) fn is_warm(&self) -> bool {
+        self.liveness_check.is_some() && !self.is_broken
+    }
+
+    /// Offers the FPDU that `frame` makes, if it does. Returns its length, and how much was taken.
+    #[inline]
+    pub(super) fn send_fpdu(
+        &mut self,
+        frame: impl FnOnce(&mut Vec<u8>) -> bool,
+    ) -> Option<(usize, usize)> {
+        let (len, written) = self.tx.write_fpdu(&self.carrier, frame)?;
+        Some((len, written.map_err(|error| self.break_off(error)).unwrap_or(0)))
+    }
+
     /// Makes the input end with `error`, behind what has arrived.
+    #[cold]
     fn break_off(&mut self, error: io::Error) {
         let _ = self.carrier.shut_down(Shutdown::Both);
         (self.is_broken, self.error) = (true, Some(error));
@@ -256,6 +289,10 @@ impl Link {
         if self.faulty().is_some_and(Faulty::is_stalled) {
             self.reset();
         }
+        // What lingers frames its RTR for TCP.
+        if let Carrier::Shm(shm) = self.carrier.unimpaired() {
+            shm.withdraw_invitation();
+        }
         let unsent = if self.is_broken { None } else { self.tx.unsent() };
         let Some(faulty) = self.faulty() else { return unsent };
         let delayed = faulty.take_output();
@@ -266,10 +303,52 @@ impl Link {
     /// Has the worker stand aside, if the CQs allow it. Returns whether that is a change.
     #[inline]
     pub(super) fn park(&mut self) -> bool {
-        let handovers = self.pollers.iter().map(|poller| poller.handover());
-        let parks = !self.is_parked && Handover::park(self.watch.token(), handovers);
+        let (token, pollers) = (self.watch.token(), self.pollers.iter());
+        // A parked connection in shared memory gets no doorbell, so each poller has to look for itself.
+        let parks = !self.is_parked
+            && Handover::park(token, pollers.clone().map(|poller| poller.handover()))
+            && (!self.is_in_memory() || self.start_scanning());
         self.is_parked |= parks;
         parks
+    }
+
+    pub(super) fn unpark(&mut self) {
+        if mem::take(&mut self.is_parked) && self.is_in_memory() {
+            self.stop_scanning();
+        }
+    }
+
+    /// Returns whether all its pollers have room for it.
+    #[cold]
+    fn start_scanning(&self) -> bool {
+        let carrier = self.faulty().map_or(&self.carrier, |faulty| &faulty.inner);
+        let start =
+            |poller: &Arc<Poller>| poller.start_scanning(self.watch.token(), carrier.clone());
+        let have_room = self.pollers.iter().all(start);
+        if !have_room {
+            self.stop_scanning();
+        }
+        have_room
+    }
+
+    fn stop_scanning(&self) {
+        self.pollers.iter().for_each(|poller| poller.stop_scanning(self.watch.token()));
+    }
+
+    #[inline]
+    pub(super) fn is_in_memory(&self) -> bool {
+        self.carrier.unimpaired().rings().is_some()
+    }
+
+    #[inline]
+    pub(super) fn may_move(&self) -> bool {
+        matches!(self.carrier.unimpaired(), Carrier::Shm(shm) if shm.is_meeting())
+    }
+
+    /// Has the worker woken when the stream is ready as `wanted`.
+    #[inline]
+    pub(super) fn watch_for(&mut self, wanted: Ready) -> io::Result<()> {
+        self.watch.set_interest(self.carrier.prepare_to_wait(wanted))
     }
 
     /// Tells the pollers and the worker what the connection waits for.
@@ -304,8 +383,11 @@ impl Link {
             false if is_coalescing && !self.is_blocked() => interest - Ready::OUTPUT,
             false => interest,
         };
+        if self.is_spun_on {
+            watched &= Ready::of(false, !self.is_blocked());
+        }
         watched.set(Ready::HANG_UP, hang_up);
-        self.watch.set_interest(watched)
+        self.watch_for(watched)
     }
 }
 

@@ -2,17 +2,19 @@
 
 use std::{
     ops::{Deref, DerefMut},
+    sync::Weak,
     time::Instant,
 };
 
 use iwarp_cm::Stage;
 
 use crate::{
+    carrier::Carrier,
     lock_order,
     os::thread,
     progress::{
+        members::{Member, Turn},
         poll_set::{Ready, Token},
-        poller::Member,
         worker::{Handler, Next},
     },
     queue::srq::Waiter,
@@ -130,6 +132,10 @@ impl<T: Send> Handler for QpLock<T> {
         self.lock().worker_turn(ready)
     }
 
+    fn set_spun_on(&self, spins: bool) -> Option<Weak<Carrier>> {
+        self.lock().set_spun_on(spins)
+    }
+
     fn timed_out(&self, token: Token, now: Instant) {
         self.lock().handle_timeout(token, now);
     }
@@ -141,8 +147,8 @@ impl<T: Send> Handler for QpLock<T> {
 
 impl<T: Send> Member for QpLock<T> {
     #[inline]
-    fn poll(&self, may_park: bool) -> bool {
-        self.try_lock().is_some_and(|mut connection| connection.poller_turn(may_park))
+    fn poll(&self, may_park: bool) -> Turn {
+        self.try_lock().map(|mut connection| connection.poller_turn(may_park)).unwrap_or_default()
     }
 
     fn spin_for_write(&self) {

@@ -54,6 +54,19 @@ impl<'a, T> Posting<'a, T> {
         Ok(())
     }
 
+    /// The same for the last request of the batch, which may then leave at once.
+    #[inline]
+    pub fn send_last(&mut self, wr: WorkRequest<'_, T>) -> Result<(), Refused<T>> {
+        let Some(offered) = self.connection.cut_through(&wr) else { return self.send_queued(wr) };
+        self.rings_doorbell |= self.connection.post_offered(offered, wr.wr_id, wr.signaled);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn send_queued(&mut self, wr: WorkRequest<'_, T>) -> Result<(), Refused<T>> {
+        self.send(wr)
+    }
+
     /// Only checks it. The same batch has to [commit](Self::commit) it, if any does.
     #[inline]
     pub fn stage(

@@ -2,12 +2,18 @@
 
 use std::io;
 
+use iwarp_mpa::UncheckedFpdu;
+
 use crate::{
     carrier::{
         Carrier,
+        shm::rings::{LONG_RECORD, Rings},
         stream::{Stream, is_fault},
     },
-    os::{clock, vectored::Sink},
+    os::{
+        clock,
+        vectored::{Sink, Source},
+    },
     pool::{STAGINGS, pool},
     rc::host::{Host, Protocol},
 };
@@ -16,6 +22,9 @@ use crate::{
 const MIN_DIRECT: usize = 8 << 10;
 /// What is read behind a direct placement: enough for its trailer and the next header.
 const LOOKAHEAD: usize = 256;
+
+/// Enough of an FPDU for MPA's and DDP's headers.
+const HEAD: usize = 24;
 
 /// The beginning of a frame that cannot be used until more has arrived.
 #[derive(Debug, Default)]
@@ -65,15 +74,57 @@ impl Rx {
         protocol: &mut Protocol<T>,
         host: &mut Host<T>,
     ) -> io::Result<Read> {
+        let rings = carrier.rings();
+        if let Some(rings) = rings.filter(|_| self.partial.is_none())
+            && let Some(record) = rings.peek()?.filter(|record| record.len() >= LONG_RECORD)
+            && let Some(len) = self.read_in_place(record, protocol, host)
+        {
+            rings.consume(len);
+            return Ok(Read { len, was_full: true });
+        }
         let mut staging = STAGINGS.take();
-        let read = self.fill(carrier, &mut staging.0, protocol, host).map(|(read, staged)| {
+        let read = self.fill(carrier, &mut staging.0, protocol, host).map(|(mut read, staged)| {
+            if !protocol.is_bare() && carrier.unimpaired().rings().is_some() {
+                protocol.go_bare();
+            }
             if read.len > 0 {
                 self.feed(&mut staging.0[..staged], protocol, host);
             }
+            read.was_full |= rings.is_some_and(Rings::has_long_record);
             read
         });
         STAGINGS.give_back(staging);
         read
+    }
+
+    /// Copies a long FPDU's payload from the front of a ring's record straight to its target, and
+    /// returns the FPDU's length. The peer can change the record, so headers are checked in a copy.
+    fn read_in_place<T>(
+        &mut self,
+        record: Source<'_>,
+        protocol: &mut Protocol<T>,
+        host: &mut Host<T>,
+    ) -> Option<usize> {
+        let (mut head, mut crc) = ([0; HEAD], [0; 4]);
+        Sink::new(&mut head).gather(record);
+        let fpdu = UncheckedFpdu::at(&head)?;
+        let len = Some(fpdu.wire_len()).filter(|len| (LONG_RECORD..=record.len()).contains(len))?;
+        Sink::new(&mut crc).gather(record.skip(len - size_of::<u32>()));
+        let mut done =
+            (crc == [0; 4]).then(|| protocol.begin_in_place(&fpdu, clock::now, host))??;
+        while let Some(placed @ 1..) = protocol.direct_target().and_then(|(target, wanted)| {
+            Some(host.pin_target(target, wanted)?.as_sink().place(record.skip(done)))
+        }) {
+            protocol.placed(placed);
+            done += placed;
+        }
+        // What is left is the last word, unless the target has been revoked.
+        let mut staging = STAGINGS.take();
+        let rest = &mut staging.0[..len - done];
+        Sink::new(rest).gather(record.skip(done));
+        self.feed(rest, protocol, host);
+        STAGINGS.give_back(staging);
+        Some(len)
     }
 
     /// Reads first to where the frame in progress continues, then into `staging`. Also returns
@@ -114,7 +165,6 @@ impl Rx {
 
     #[inline]
     fn feed<T>(&mut self, mut input: &mut [u8], protocol: &mut Protocol<T>, host: &mut Host<T>) {
-        let now = clock::now();
         while let Some(partial) = &mut self.partial {
             let (taken, rest) = input.split_at_mut(partial.room().len().min(input.len()));
             partial.room()[..taken.len()].copy_from_slice(taken);
@@ -122,14 +172,14 @@ impl Rx {
             if partial.len < partial.needed {
                 return;
             }
-            let consumed = protocol.receive(&mut partial.buffer[..partial.len], now, host);
+            let consumed = protocol.receive(&mut partial.buffer[..partial.len], clock::now, host);
             partial.buffer.copy_within(consumed.len..partial.len, 0);
             partial.expect(partial.len - consumed.len, consumed.needed);
             if let Some(used_up) = self.partial.take_if(|partial| partial.len == 0) {
                 PARTIALS.give_back(used_up);
             }
         }
-        let consumed = protocol.receive(input, now, host);
+        let consumed = protocol.receive(input, clock::now, host);
         if let rest @ [_, ..] = &input[consumed.len..] {
             let partial = self.partial.insert(PARTIALS.take());
             partial.expect(rest.len(), consumed.needed);

@@ -9,6 +9,7 @@ use crate::{
         Carrier,
         stream::{MIN_EMSS, Stream, would_block},
     },
+    os::vectored::Source,
     pool::pool,
     rc::{
         batch::Batch,
@@ -24,6 +25,8 @@ pub(super) struct Tx {
     batch: Option<Box<Batch>>,
     /// The carrier's segment size, or 0 if it is to be asked. TCP raises it as the window opens.
     emss: usize,
+    /// Where a request that is cut through is framed.
+    fpdu: Vec<u8>,
 }
 
 impl Tx {
@@ -63,6 +66,26 @@ impl Tx {
         sent
     }
 
+    /// Offers the FPDU that `frame` makes, if it does, and keeps what the carrier does not take.
+    /// Returns its length, and how much was taken.
+    #[inline]
+    pub(super) fn write_fpdu(
+        &mut self,
+        carrier: &Carrier,
+        frame: impl FnOnce(&mut Vec<u8>) -> bool,
+    ) -> Option<(usize, io::Result<usize>)> {
+        self.fpdu.clear();
+        frame(&mut self.fpdu).then_some(())?;
+        let written = match carrier.send(&[Source::new(&self.fpdu)]) {
+            Err(error) if would_block(&error) => Ok(0),
+            written => written,
+        };
+        if let Ok(rest @ [_, ..]) = written.as_ref().map(|len| &self.fpdu[*len..]) {
+            self.batch.insert(BATCHES.take()).bytes.extend_from_slice(rest);
+        }
+        Some((self.fpdu.len(), written))
+    }
+
     #[inline]
     fn frame<T>(
         &mut self,
@@ -70,11 +93,17 @@ impl Tx {
         protocol: &mut Protocol<T>,
         host: &mut Host<T>,
     ) -> Box<Batch> {
-        if self.emss == 0 && protocol.stage() != Stage::Connecting {
+        let rings = carrier.unimpaired().rings();
+        if let Some(rings) = rings {
+            self.emss = rings.segment_size();
+        } else if self.emss == 0 && protocol.stage() != Stage::Connecting {
             self.emss = carrier.path().segment_size();
         }
         let mut batch = BATCHES.take();
         let emss = if self.emss == 0 { MIN_EMSS } else { self.emss };
+        // A batch becomes one record of a ring, so that the reader finds its FPDUs whole.
+        batch.references.limit = rings.map(|_| emss / 2);
+        batch.references.must_copy = rings.is_some() && carrier.rings().is_none();
         mem::swap(&mut host.session.references, &mut batch.references);
         protocol.transmit(emss, &mut batch.bytes, host);
         mem::swap(&mut host.session.references, &mut batch.references);

@@ -17,8 +17,8 @@ use crate::{
     lock_order,
     memory::{access::Scope, list::Sge},
     progress::{
+        members::{Member, Turn},
         poll_set::{Ready, Token},
-        poller::Member,
         watch::Watch,
         worker::{Handler, Next},
     },
@@ -71,7 +71,8 @@ impl<T: Copy + Send + 'static> UdQp<T> {
         let QpOptions { pd, send_cq, recv_cq, srq, .. } = options;
         let only = gids.only.map(|address| gids.route(0, address.into())).transpose()?;
         let socket = Arc::new(Udp::bind(only.map(|route| route.source))?);
-        let (qpn, worker) = (qpn::of_datagram_port(socket.address.port()), context.workers.get()?);
+        let (qpn, worker) =
+            (qpn::of_datagram_port(socket.address.port()), recv_cq.poller().worker()?);
         context.counters.prepare()?;
         let mut pollers = vec![send_cq.poller().clone(), recv_cq.poller().clone()];
         pollers.dedup_by(|one, other| Arc::ptr_eq(one, other));
@@ -230,8 +231,9 @@ impl<T: Send> Handler for Shared<T> {
 }
 
 impl<T: Send> Member for Shared<T> {
-    fn poll(&self, may_park: bool) -> bool {
-        self.endpoint.try_lock().is_some_and(|guard| self.finish(guard, |it| it.turn(may_park)))
+    fn poll(&self, may_park: bool) -> Turn {
+        let turn = |guard| self.finish(guard, |it| it.turn(may_park));
+        Turn { has_received: self.endpoint.try_lock().is_some_and(turn), took_time: true }
     }
 
     fn spin_for_write(&self) {}

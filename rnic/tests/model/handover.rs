@@ -15,7 +15,7 @@ use crate::{
     check,
     host::*,
     os::clock,
-    progress::policy::{EMPTY_POLLS, LONGEST_CHECK},
+    progress::policy::{DENSE_POLLS, LONGEST_CHECK},
     queue::cq::Wake,
     spawn,
 };
@@ -126,7 +126,7 @@ fn standing_aside_for_one_cq_while_returning_for_the_other_leaves_nothing_parked
         let setup = Setup::new();
         setup.poll_sends();
         clock::advance(LONGEST_CHECK);
-        (1..EMPTY_POLLS).for_each(|_| _ = poll(&setup.receives));
+        (1..DENSE_POLLS).for_each(|_| _ = poll(&setup.receives));
         let poller = setup.spawn(|setup| (0..2).for_each(|_| _ = poll(&setup.receives)));
         setup.host.pass(Duration::ZERO);
         poller.join().unwrap();

@@ -9,6 +9,7 @@ mod handover;
 #[path = "../rig/host.rs"]
 mod host;
 mod order;
+mod rings;
 #[path = "../../../verbs-shim/src/completion_queue/sleepers.rs"]
 mod sleepers;
 mod sleeping;

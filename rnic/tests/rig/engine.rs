@@ -45,6 +45,10 @@ pub(crate) mod os {
             *START + ELAPSED.get()
         }
 
+        pub(crate) fn nanos() -> u64 {
+            ELAPSED.get().as_nanos() as u64
+        }
+
         pub(crate) fn advance(time: Duration) {
             ELAPSED.set(ELAPSED.get() + time);
         }
@@ -106,6 +110,8 @@ mod real_os {
     pub(crate) mod event_fd;
     pub(crate) mod file_lock;
     pub(crate) mod process;
+    pub(crate) mod shared;
     pub(crate) mod tcp;
+    pub(crate) mod unix;
     pub(crate) mod vectored;
 }

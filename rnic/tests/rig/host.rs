@@ -11,11 +11,7 @@ use crate::{
     context::Context,
     memory::pd::Pd,
     os::clock,
-    progress::{
-        policy::EMPTY_POLLS,
-        poll_set::Sleep,
-        worker::{Worker, Workers},
-    },
+    progress::{policy::DENSE_POLLS, poll_set::Sleep, worker::Worker, workers::Workers},
     qp::{Capacity, QpOptions, QueuePair},
     queue::{
         cq::{CompletionQueue, Notice},
@@ -46,7 +42,7 @@ impl Host {
     }
 
     pub fn cq(&self, observer: impl Fn(Notice) + Send + Sync + 'static) -> Cq {
-        Cq::new(&self.context, 4096, observer).unwrap()
+        Cq::new(&self.context, 4096, 0, observer).unwrap()
     }
 
     pub fn qp(
@@ -128,5 +124,5 @@ pub fn poll(cq: &Cq) -> Option<WorkCompletion<WrId>> {
 
 /// Polls just often enough for the worker to stand aside. The next poll parks the connection.
 pub fn poll_densely(cq: &Cq) {
-    (0..EMPTY_POLLS).for_each(|_| assert!(poll(cq).is_none()));
+    (0..DENSE_POLLS).for_each(|_| assert!(poll(cq).is_none()));
 }

@@ -3,7 +3,7 @@
 use std::thread;
 
 use iwarp::{Access, Atomic, Capacity, Cause, Config, Kind, Region, Status, Work};
-use iwarp_tests::{Endpoint, connected, device};
+use iwarp_tests::{Endpoint, connected, default_config, device};
 
 use crate::support::*;
 
@@ -84,7 +84,7 @@ fn atomics_from_many_connections_add_up_exactly() {
         let (client, mut server) = (Endpoint::default(), Endpoint::default());
         server.pair =
             owner.domain.queue_pair(&server.sends, &server.receives, Capacity::default()).unwrap();
-        client.connect(&server, &Config::default(), &Config::default());
+        client.connect(&server, &default_config(), &Config::default());
         let (sum, swapped) = (target.remote(), target.remote().slice(8..).unwrap());
         let (mut tickets, mut guess) = (Vec::new(), 0);
         for _ in 0..ROUNDS {

@@ -3,7 +3,7 @@
 use std::{os::fd::BorrowedFd, thread, time::Duration};
 
 use iwarp::{Capacity, Config, Kind, Wake, Work};
-use iwarp_tests::{Endpoint, PATIENCE, connected, device};
+use iwarp_tests::{Endpoint, PATIENCE, connected, default_config, device};
 use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::support::*;
@@ -27,7 +27,7 @@ fn one_queue_serves_both_directions_of_many_queue_pairs() {
         let (client, id) = (Endpoint::default(), server.pair.number().into());
         expect(&client, [0]);
         expect(server, [id]);
-        client.connect(server, &Config::default(), &Config::default());
+        client.connect(server, &default_config(), &Config::default());
         run(&client, Work::send(b"up"));
         server.pair.post(Work::send(b"down").id(id)).unwrap();
         client
@@ -82,7 +82,7 @@ fn requests_and_events_are_readable_while_they_wait() {
     let (client, server, listener) = (Endpoint::default(), Endpoint::default(), listen());
     let requests = listener.requests().descriptor().unwrap();
     assert!(!is_readable(requests, Duration::ZERO));
-    client.pair.connect(listener.address(), &Config::default(), &[]).unwrap();
+    client.pair.connect(listener.address(), &default_config(), &[]).unwrap();
     assert!(is_readable(requests, PATIENCE));
     server.pair.accept(&mut listener.requests().try_next().unwrap(), &[]).unwrap();
     assert!(!is_readable(requests, Duration::ZERO));

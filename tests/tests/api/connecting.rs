@@ -5,8 +5,8 @@ use std::{
     net::{Ipv6Addr, TcpListener, TcpStream},
 };
 
-use iwarp::{Config, ConnectRequest, End, Error, Event, Revision, Rtr, RtrSet, Status, Work};
-use iwarp_tests::{Endpoint, PATIENCE, any_port, connected_with, device, pattern};
+use iwarp::{ConnectRequest, End, Error, Event, Revision, Rtr, RtrSet, Status, Work};
+use iwarp_tests::{Endpoint, PATIENCE, any_port, connected_with, default_config, device, pattern};
 use socket2::{Domain, Socket, Type};
 
 use crate::support::*;
@@ -27,7 +27,7 @@ fn private_data_and_addresses_reach_both_sides() {
 #[test]
 fn too_much_private_data_spoils_nothing() {
     let (client, server, listener) = (Endpoint::default(), Endpoint::default(), listen());
-    client.pair.connect(listener.address(), &Config::default(), &[0; 513]).unwrap_err();
+    client.pair.connect(listener.address(), &default_config(), &[0; 513]).unwrap_err();
     let mut request = knock(&client, &listener, &[]);
     request.reject(&[0; 513]).unwrap_err();
     server.pair.accept(&mut request, &[0; 513]).unwrap_err();
@@ -68,7 +68,7 @@ fn a_refused_connection_is_one_clear_line() {
     let address = closed.local_addr().unwrap().as_socket().unwrap();
     let client = Endpoint::default();
     client.pair.post(Work::send(b"early")).unwrap();
-    client.pair.connect(address, &Config::default(), &[]).unwrap();
+    client.pair.connect(address, &default_config(), &[]).unwrap();
     assert!(matches!(client.event(), Event::ConnectFailed(_)));
     assert_eq!(client.sent().status, Status::Flushed);
     let line = client.pair.wait_established().unwrap_err().to_string();
@@ -79,7 +79,7 @@ fn a_refused_connection_is_one_clear_line() {
 #[test]
 fn a_busy_port_is_named() {
     let first = listen();
-    match device().listen(first.address(), &Config::default()).unwrap_err() {
+    match device().listen(first.address(), &default_config()).unwrap_err() {
         Error::Listen { address, cause, .. } => {
             assert_eq!((address, cause.kind()), (first.address(), ErrorKind::AddrInUse));
         }
@@ -173,7 +173,7 @@ fn mpa_starts_on_a_used_stream() {
 /// Real devices serve the addresses of one interface, so this is the software one's test.
 #[test]
 fn ipv6_works() {
-    let (device, config) = (iwarp::Device::software(), Config::default());
+    let (device, config) = (iwarp::Device::software(), default_config());
     let listener = device.listen((Ipv6Addr::LOCALHOST, 0).into(), &config).unwrap();
     let [client, server] = [(); 2].map(|()| Endpoint::on(&device, Default::default()));
     client.pair.connect(listener.address(), &config, &[]).unwrap();

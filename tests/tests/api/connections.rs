@@ -13,10 +13,10 @@ use std::{
 };
 
 use iwarp::{
-    Access, Config, ConnectionOptions, End, Error, Event, RemoteRegion, blocking,
+    Access, ConnectionOptions, End, Error, Event, RemoteRegion, blocking,
     tokio::{Connection, Listener},
 };
-use iwarp_tests::{Endpoint, PATIENCE, any_port, device, pattern};
+use iwarp_tests::{Endpoint, PATIENCE, any_port, default_config, device, pattern};
 use tokio::task::JoinSet;
 
 use crate::support::{READ_WRITE, eventually};
@@ -24,6 +24,7 @@ use crate::support::{READ_WRITE, eventually};
 /// A Send that finds no receive ends the connection at once, on any device.
 fn options(window: u16) -> ConnectionOptions {
     let mut options = ConnectionOptions::default();
+    options.config = default_config();
     (options.domain, options.window) = (Some(device().protection_domain().unwrap()), window);
     (options.max_message, options.config.timeouts.no_receive) = (1000, Duration::ZERO);
     options
@@ -194,7 +195,7 @@ fn a_peer_of_another_kind_is_rejected() {
     run(async {
         let (listener, own) = (Listener::bind_with(any_port(), &options(1)).await, options(1));
         let (listener, stranger) = (listener.unwrap(), Endpoint::default());
-        stranger.pair.connect(listener.address(), &Config::default(), b"hello").unwrap();
+        stranger.pair.connect(listener.address(), &default_config(), b"hello").unwrap();
         let address = listener.address();
         let client = async {
             let event = tokio::task::spawn_blocking(move || stranger.event()).await.unwrap();

@@ -1,7 +1,7 @@
 //! The fixed limits of the software device: each is allowed, and one more is a clear error.
 
-use iwarp::{Buffers, Capacity, Config, Device, Error, Revision, Work};
-use iwarp_tests::{Endpoint, PATIENCE, any_port};
+use iwarp::{Buffers, Capacity, Device, Error, Revision, Work};
+use iwarp_tests::{Endpoint, PATIENCE, any_port, default_config};
 
 use crate::support::*;
 
@@ -60,7 +60,7 @@ fn a_message_has_up_to_two_gibibytes() {
 #[test]
 fn a_list_has_up_to_32_entries_and_inline_data_1024_bytes() {
     let (client, server) = (widest(), widest());
-    client.connect(&server, &Config::default(), &Config::default());
+    client.connect(&server, &default_config(), &default_config());
     let list = |owner, count| Buffers::from_iter((0..count).map(|_| filled(owner, &[7; 32])));
     for work in [Work::send(list(&client, 32)), Work::send(&[7; 1024])] {
         server.pair.post_receive(0, list(&server, 32)).unwrap();
@@ -92,7 +92,7 @@ fn a_shared_receive_queue_has_the_limits_of_any_other() {
 fn up_to_128_reads_are_outstanding_each_way() {
     let depths = |ird, ord| config(|it| (it.read_depths.ird, it.read_depths.ord) = (ird, ord));
     let (client, server) = (widest(), widest());
-    let listener = Device::software().listen(any_port(), &Config::default()).unwrap();
+    let listener = Device::software().listen(any_port(), &default_config()).unwrap();
     for too_deep in [depths(129, 1), depths(1, 129)] {
         let refused = client.pair.connect(listener.address(), &too_deep, &[]).unwrap_err();
         assert_one_beyond(128, "read depth", refused);

@@ -15,3 +15,8 @@ mod teardown;
 mod threads;
 mod transfers;
 mod windows;
+
+#[test]
+fn all_of_these_pass_over_tcp_too() {
+    iwarp_tests::repeat_over_tcp("all_of_these_pass_over_tcp_too");
+}

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use iwarp::{Access, Capacity, Cause, Config, End, Error, Event, RemoteRegion, Status, Work};
-use iwarp_tests::{Endpoint, PATIENCE, connected, connected_with, device};
+use iwarp_tests::{Endpoint, PATIENCE, connected, connected_with, default_config, device};
 
 use crate::support::*;
 
@@ -104,7 +104,7 @@ fn a_violation_names_its_cause_and_ends_that_connection_only() {
         let (domain, sends, receives) = (domain.clone(), sends.clone(), receives.clone());
         let (offender, victim) = (Endpoint::default(), Endpoint { domain, sends, receives, pair });
         expect(&victim, [0]);
-        offender.connect(&victim, &Config::default(), &Config::default());
+        offender.connect(&victim, &default_config(), &Config::default());
         let own = filled(&offender, &[1; 8]);
         let work = if is_read { Work::read(own, remote) } else { Work::write(own, remote) };
         offender.pair.post(work).unwrap();

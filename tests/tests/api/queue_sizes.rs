@@ -1,7 +1,7 @@
 //! Completion queues that are resized, or too small.
 
 use iwarp::{Capacity, Config, Device, Error, Event, Work};
-use iwarp_tests::{Endpoint, PATIENCE, device};
+use iwarp_tests::{Endpoint, PATIENCE, default_config, device};
 
 use crate::support::*;
 
@@ -12,7 +12,7 @@ fn cramped(device: &Device, capacity: u32) -> (Endpoint, Endpoint) {
     client.sends = device.completion_queue(capacity).unwrap();
     client.pair =
         client.domain.queue_pair(&client.sends, &client.receives, Capacity::default()).unwrap();
-    client.connect(&server, &Config::default(), &Config::default());
+    client.connect(&server, &default_config(), &Config::default());
     (client, server)
 }
 

@@ -1,7 +1,7 @@
 //! Shared receive queues.
 
 use iwarp::{Capacity, Cause, Config, Event, ProtectionDomain, SharedReceiveQueue, Status, Work};
-use iwarp_tests::{Endpoint, PATIENCE, device};
+use iwarp_tests::{Endpoint, PATIENCE, default_config, device};
 
 use crate::support::*;
 
@@ -32,7 +32,7 @@ impl Shared {
         let (client, mut server) = (Endpoint::default(), Endpoint::default());
         server.pair =
             self.queue.queue_pair(&server.sends, &server.receives, Capacity::default()).unwrap();
-        client.connect(&server, &Config::default(), &Config::default());
+        client.connect(&server, &default_config(), &Config::default());
         (client, server)
     }
 }

@@ -9,21 +9,21 @@ use iwarp::{
     Access, Buffer, Cause, Completion, Config, ConnectRequest, End, Error, Event, Kind, Listener,
     Region, Work,
 };
-use iwarp_tests::{Endpoint, PATIENCE, any_port, connected_with, device};
+use iwarp_tests::{Endpoint, PATIENCE, any_port, connected_with, default_config, device};
 
 pub const MIB: usize = 1 << 20;
 pub const READ_WRITE: Access = Access::REMOTE_READ.union(Access::REMOTE_WRITE);
 
 /// The default configuration, after `change`.
 pub fn config(change: impl FnOnce(&mut Config)) -> Config {
-    let mut config = Config::default();
+    let mut config = default_config();
     change(&mut config);
     config
 }
 
 /// A connected pair, or none if the device declares that it lacks what `config` asks, and refuses.
 pub fn connected_if_able(config: &Config) -> Option<(Endpoint, Endpoint)> {
-    let (can, default) = (device().capabilities().clone(), Config::default());
+    let (can, default) = (device().capabilities().clone(), default_config());
     let wire = |it: &Config| (it.crc, it.markers, it.revision);
     let has_rtr = config.rtr.iter().any(|rtr| can.rtr.iter().any(|known| known == rtr));
     if has_rtr && (can.wire_options || wire(config) == wire(&default)) {
@@ -35,12 +35,12 @@ pub fn connected_if_able(config: &Config) -> Option<(Endpoint, Endpoint)> {
 }
 
 pub fn listen() -> Listener {
-    device().listen(any_port(), &Config::default()).unwrap()
+    device().listen(any_port(), &default_config()).unwrap()
 }
 
 /// Starts to connect, and returns the undecided request.
 pub fn knock(client: &Endpoint, listener: &Listener, private_data: &[u8]) -> ConnectRequest {
-    client.pair.connect(listener.address(), &Config::default(), private_data).unwrap();
+    client.pair.connect(listener.address(), &default_config(), private_data).unwrap();
     listener.requests().next_timeout(PATIENCE).expect("no request has come")
 }
 

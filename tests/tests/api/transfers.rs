@@ -1,7 +1,7 @@
 //! Bytes arrive, whatever the operation, the size and the memory.
 
-use iwarp::{Buffers, Config, Error, Kind, Work};
-use iwarp_tests::{connected, device, pattern};
+use iwarp::{Buffers, Error, Kind, Work};
+use iwarp_tests::{connected, default_config, device, pattern};
 
 use crate::support::*;
 
@@ -65,7 +65,7 @@ fn with_markers_alone() {
 
 #[test]
 fn lists_are_gathered_and_scattered_at_different_cuts() {
-    for config in [Config::default(), config(|it| it.crc = false)] {
+    for config in [default_config(), config(|it| it.crc = false)] {
         let Some((client, server)) = connected_if_able(&config) else { continue };
         let bytes = pattern(1, 200_000);
         let gather =

@@ -1,7 +1,7 @@
 //! Memory windows, and the invalidation of keys.
 
 use iwarp::{Access, Capacity, Cause, Config, Kind, Region, RemoteRegion, Status, Window, Work};
-use iwarp_tests::{Endpoint, connected, device};
+use iwarp_tests::{Endpoint, connected, default_config, device};
 
 use crate::support::*;
 
@@ -77,7 +77,7 @@ fn a_window_serves_only_the_peer_of_its_queue_pair() {
     let (stranger, mut host) = (Endpoint::default(), Endpoint::default());
     host.pair =
         it.server.domain.queue_pair(&host.sends, &host.receives, Capacity::default()).unwrap();
-    stranger.connect(&host, &Config::default(), &Config::default());
+    stranger.connect(&host, &default_config(), &Config::default());
     assert_shut(&stranger, it.remote, &it.region, Cause::TAGGED_NOT_ASSOCIATED);
     assert_writes(&it.client, &it.server, it.remote, &it.region, b"mine");
 }

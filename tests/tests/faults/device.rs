@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use iwarp::{Config, End, Event, Status, Wait, Work};
-use iwarp_tests::{Endpoint, PATIENCE, connected};
+use iwarp::{End, Event, Status, Wait, Work};
+use iwarp_tests::{Endpoint, PATIENCE, connected, default_config};
 
 use crate::support::*;
 
@@ -41,7 +41,7 @@ fn old_and_new_connections_wait_for_the_port() {
     let alone = alone();
     let ((client, server), started) = (connected(), Instant::now());
     alone.inject("port-down:for=200ms");
-    let (newcomer, listener) = dialing(&Config::default());
+    let (newcomer, listener) = dialing(&default_config());
     exchange(&client, &server);
     assert!(started.elapsed() >= Duration::from_millis(200));
     let accepter = Endpoint::default();
@@ -51,7 +51,7 @@ fn old_and_new_connections_wait_for_the_port() {
 
 #[test]
 fn no_connection_is_made_while_the_port_is_down() {
-    let (alone, mut config) = (alone(), Config::default());
+    let (alone, mut config) = (alone(), default_config());
     config.timeouts.handshake = Duration::from_millis(100);
     alone.inject("port-down");
     let (client, listener) = dialing(&config);

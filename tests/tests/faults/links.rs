@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use iwarp::{Access, Cause, Config, End, Event, Status, Work};
-use iwarp_tests::{Endpoint, PATIENCE, connected, connected_with, pattern};
+use iwarp::{Access, Cause, End, Event, Status, Work};
+use iwarp_tests::{Endpoint, PATIENCE, connected, connected_with, default_config, pattern};
 use rustix::io::Errno;
 
 use crate::support::*;
@@ -102,7 +102,7 @@ fn a_stall_ends_by_itself_and_a_disconnect_waits_behind_it() {
 
 #[test]
 fn a_stall_for_good_is_a_dead_peer() {
-    let (alone, mut config) = (alone(), Config::default());
+    let (alone, mut config) = (alone(), default_config());
     config.timeouts.dead_peer = Duration::from_secs(1);
     let (client, server) = connected_with(&config);
     alone.inject_at(&client, "stall:");
@@ -113,7 +113,7 @@ fn a_stall_for_good_is_a_dead_peer() {
 
 #[test]
 fn what_a_stall_holds_at_the_end_is_not_delivered() {
-    let (alone, mut config) = (alone(), Config::default());
+    let (alone, mut config) = (alone(), default_config());
     config.timeouts.linger = Duration::from_millis(50);
     let (client, server) = connected_with(&config);
     alone.inject_at(&client, "stall:");
@@ -140,7 +140,7 @@ fn a_slow_link_takes_its_time_each_way_and_loses_nothing() {
         [("delay:by=30ms,", 1, 30), ("delay:by=5ms,", 9 << 20, 5), ("rate:to=10MiB,", 1 << 20, 85)]
     {
         for crc in [true, false] {
-            let (alone, mut config) = (alone(), Config::default());
+            let (alone, mut config) = (alone(), default_config());
             config.crc = crc;
             let (client, server) = connected_with(&config);
             alone.inject_at(&client, fault);
@@ -168,7 +168,7 @@ fn a_delay_holds_up_no_other_connection_and_no_last_message() {
 #[test]
 fn the_peer_finds_the_damaged_frame_and_places_nothing_of_it() {
     for markers in [false, true] {
-        let (alone, mut config) = (alone(), Config::default());
+        let (alone, mut config) = (alone(), default_config());
         config.markers = markers;
         let (client, server) = connected_with(&config);
         alone.inject_at(&client, "corrupt:nth=3,");
@@ -195,7 +195,7 @@ fn a_read_response_can_be_damaged_too() {
 
 #[test]
 fn without_a_crc_nothing_is_damaged() {
-    let (alone, mut config) = (alone(), Config::default());
+    let (alone, mut config) = (alone(), default_config());
     config.crc = false;
     let (client, server) = connected_with(&config);
     alone.inject("corrupt");
@@ -208,16 +208,16 @@ fn without_a_crc_nothing_is_damaged() {
 fn an_attempt_is_refused_at_either_end() {
     let alone = alone();
     alone.inject("reject:nth=1");
-    let (client, listener) = dialing(&Config::default());
+    let (client, listener) = dialing(&default_config());
     assert_eq!(errno(&client), Some(Errno::CONNREFUSED.raw_os_error()));
     assert!(listener.requests().try_next().is_none());
 
     alone.inject("reject:nth=2");
-    let (client, listener) = dialing(&Config::default());
+    let (client, listener) = dialing(&default_config());
     assert!(matches!(ending(&client), End::Rejected { .. }));
     assert!(listener.requests().try_next().is_none());
 
-    let (client, listener) = dialing(&Config::default());
+    let (client, listener) = dialing(&default_config());
     let server = Endpoint::default();
     server.pair.accept(&mut listener.requests().next_timeout(PATIENCE).unwrap(), &[]).unwrap();
     assert!(matches!(client.event(), Event::Established(_)));
@@ -225,7 +225,7 @@ fn an_attempt_is_refused_at_either_end() {
 
 #[test]
 fn a_strict_receiver_ends_the_connection_for_want_of_a_receive() {
-    let (_alone, mut config) = (alone(), Config::default());
+    let (_alone, mut config) = (alone(), default_config());
     (config.strict, config.timeouts.no_receive) = (true, Duration::MAX);
     let (client, server) = connected_with(&config);
     exchange(&client, &server);

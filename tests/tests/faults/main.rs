@@ -8,3 +8,8 @@ mod requests;
 mod schedules;
 mod stats;
 mod support;
+
+#[test]
+fn all_of_these_pass_over_tcp_too() {
+    iwarp_tests::repeat_over_tcp("all_of_these_pass_over_tcp_too");
+}

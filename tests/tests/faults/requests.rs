@@ -1,7 +1,7 @@
 //! Requests that complete in error.
 
-use iwarp::{Access, Cause, Config, End, Status, Work};
-use iwarp_tests::{connected, connected_with};
+use iwarp::{Access, Cause, End, Status, Work};
+use iwarp_tests::{connected, connected_with, default_config};
 
 use crate::support::*;
 
@@ -52,7 +52,7 @@ fn no_message_is_delivered_behind_a_failed_receive() {
 
 #[test]
 fn a_receive_counts_the_bytes_of_the_same_read_and_is_not_taken_for_missing() {
-    let (alone, mut config) = (alone(), Config::default());
+    let (alone, mut config) = (alone(), default_config());
     config.strict = true;
     let (client, server) = connected_with(&config);
     alone.inject("complete:status=loc_len_err,op=receive,after=8B");

@@ -1,8 +1,8 @@
 //! Random faults under random traffic: nothing hangs, and each request completes once, in order.
 
 use fastrand::Rng;
-use iwarp::{Access, Capacity, Completion, Config, Status, Work};
-use iwarp_tests::{Endpoint, pattern};
+use iwarp::{Access, Capacity, Completion, Status, Work};
+use iwarp_tests::{Endpoint, default_config, pattern};
 
 use crate::support::*;
 
@@ -40,7 +40,7 @@ fn assert_in_order(completions: &[Completion], what: &str) {
 #[test]
 fn each_request_completes_once() {
     for seed in 0..120 {
-        let (alone, mut rng, mut config) = (alone(), Rng::with_seed(seed), Config::default());
+        let (alone, mut rng, mut config) = (alone(), Rng::with_seed(seed), default_config());
         config.crc = rng.u8(..4) > 0;
         let ends = [(); 2].map(|()| Endpoint::new(Capacity::new(REQUESTS as u32, REQUESTS as u32)));
         ends[0].connect(&ends[1], &config, &config);

@@ -1,7 +1,7 @@
 //! What `Device::stats` says.
 
-use iwarp::{Access, Capacity, Config, RtrSet, Wake, Work, stats::Traffic};
-use iwarp_tests::{Endpoint, PATIENCE, connected, connected_with};
+use iwarp::{Access, Capacity, RtrSet, Wake, Work, stats::Traffic};
+use iwarp_tests::{Endpoint, PATIENCE, connected, connected_with, default_config};
 
 use crate::support::*;
 
@@ -12,7 +12,7 @@ fn numbers(traffic: &Traffic) -> (u64, u64) {
 #[test]
 fn both_ends_count_the_same_traffic_and_none_that_is_hidden() {
     for rtr in RtrSet::ALL.iter() {
-        let (alone, mut config) = (alone(), Config::default());
+        let (alone, mut config) = (alone(), default_config());
         config.rtr = rtr.into();
         let (client, server) = connected_with(&config);
         let rights = Access::REMOTE_READ | Access::REMOTE_WRITE | Access::REMOTE_ATOMIC;
@@ -34,7 +34,8 @@ fn both_ends_count_the_same_traffic_and_none_that_is_hidden() {
         assert_eq!([numbers(&far.sent), numbers(&near.received)], [(4000, 2); 2]);
         assert_eq!((near.local, near.peer), (far.peer, far.local));
         assert_eq!((near.peer, &*near.state), (Some(peer_of(&client)), "established"));
-        assert_eq!(near.carrier.as_deref(), Some("tcp"));
+        let carrier = if default_config().shared_memory { "shared-memory" } else { "tcp" };
+        assert_eq!(near.carrier.as_deref(), Some(carrier));
         assert!(!near.tcp.unwrap().rtt.is_zero());
         let terms = far.negotiated.unwrap();
         assert_eq!((&*terms.role, terms.mpa_rev, terms.crc, terms.ird), ("responder", 2, true, 64));
@@ -46,7 +47,7 @@ fn both_ends_count_the_same_traffic_and_none_that_is_hidden() {
 
 #[test]
 fn a_hang_is_explained() {
-    let (alone, mut config) = (alone(), Config::default());
+    let (alone, mut config) = (alone(), default_config());
     config.timeouts.no_receive = PATIENCE;
     let (client, server) = connected_with(&config);
     let region = server.domain.region(8, Access::REMOTE_READ).unwrap();
@@ -65,7 +66,7 @@ fn a_hang_is_explained() {
 
 #[test]
 fn so_are_a_peer_that_takes_no_data_and_one_that_does_not_answer() {
-    let (alone, mut config) = (alone(), Config::default());
+    let (alone, mut config) = (alone(), default_config());
     config.timeouts.no_receive = PATIENCE;
     let (client, _server) = connected_with(&config);
     client.pair.post(Work::send(client.domain.buffer(32 << 20).unwrap())).unwrap();

@@ -14,6 +14,7 @@ mod lingering;
 mod recording;
 mod resources;
 mod restart;
+mod shared_memory;
 mod startup;
 mod support;
 mod timeouts;

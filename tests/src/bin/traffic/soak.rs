@@ -100,6 +100,7 @@ fn connection(listener: &Listener, rng: &mut Rng) -> Result<Totals> {
 fn random_config(rng: &mut Rng, rtr: RtrSet, read_depth: u16) -> Config {
     let mut config = Config::default();
     config.crc = rng.bool();
+    config.shared_memory = rng.u32(..4) > 0;
     config.markers = rng.u32(..4) == 0;
     config.revision = if rng.u32(..4) == 0 { Revision::One } else { Revision::Two };
     config.rtr = rtr;
