@@ -156,6 +156,8 @@ struct Taken {
     count: u64,
     /// The thread that took the last.
     by: libc::pthread_t,
+    /// Whether a thread has begun to wait for none to be left. Waking nobody is a system call too.
+    is_awaited: bool,
 }
 
 fn this_thread() -> libc::pthread_t {
@@ -175,7 +177,7 @@ impl Unacknowledged {
     pub(crate) fn acknowledge(&self, events: u64) {
         let mut taken = self.state.lock();
         let left = taken.count.saturating_sub(events);
-        if mem::replace(&mut taken.count, left) > 0 && left == 0 {
+        if mem::replace(&mut taken.count, left) > 0 && left == 0 && taken.is_awaited {
             self.settled.notify_all();
         }
     }
@@ -185,7 +187,10 @@ impl Unacknowledged {
     ///
     /// rdma-core waits for ever. So does this, unless the caller would be waiting for itself.
     pub(crate) fn settle(&self) -> bool {
-        let is_unsettled = |taken: &mut Taken| taken.count > 0;
+        let is_unsettled = |taken: &mut Taken| {
+            taken.is_awaited = true;
+            taken.count > 0
+        };
         let deadline = Instant::now() + Self::PATIENCE;
         let taken = self.settled.wait_while(self.state.lock(), Some(deadline), is_unsettled);
         if taken.count == 0 {

@@ -1,4 +1,4 @@
-/* What no stock program measures. Each of these prints JSON, and has both ends in one process. */
+/* What no stock program measures. Each of these prints JSON. */
 #include "../programs/fixture.h"
 
 #include <pthread.h>
@@ -87,22 +87,58 @@ static int ascending(const void *a, const void *b)
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-/* From the client's new identifier until both ends have seen ESTABLISHED. */
+static void pin_to(int rank)
+{
+    cpu_set_t allowed, only = {0};
+    OK(sched_getaffinity(0, sizeof allowed, &allowed));
+    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
+        if (CPU_ISSET(cpu, &allowed) && rank-- == 0)
+            CPU_SET(cpu, &only);
+    OK(sched_setaffinity(0, sizeof only, &only));
+}
+
+/* Writes its port, and then a byte when each connection is up and when it is gone. */
+static void serve(int line)
+{
+    pin_to(1);
+    struct rdma_cm_id *listener = listen_on("127.0.0.1");
+    EQUAL(write(line, &(uint16_t){rdma_get_src_port(listener)}, 2), 2);
+    for (int i = 0; i < CONNECTIONS; i++) {
+        struct end server = with_qp(next_request(listener));
+        OK(rdma_accept(server.id, NULL));
+        OK(await(server.id, RDMA_CM_EVENT_ESTABLISHED));
+        EQUAL(write(line, "", 1), 1);
+        OK(await(server.id, RDMA_CM_EVENT_DISCONNECTED));
+        destroy_end(&server);
+        EQUAL(write(line, "", 1), 1);
+    }
+    exit(0);
+}
+
+/* From the client's new identifier until both processes have seen ESTABLISHED. */
 TEST(set_up)
 {
     double times[CONNECTIONS];
-    struct rdma_cm_id *listener = listen_on("127.0.0.1");
+    int line[2];
+    uint16_t port;
+    OK(pipe(line));
+    if (fork() == 0)
+        serve(line[1]);
+    pin_to(0);
+    EQUAL(read(line[0], &port, 2), 2);
     for (int i = 0; i < CONNECTIONS; i++) {
         double start = now_us();
-        struct pair p = connect_to(listener, "127.0.0.1");
+        struct end client = aimed_at(address("127.0.0.1", port));
+        OK(rdma_connect(client.id, NULL));
+        OK(await(client.id, RDMA_CM_EVENT_ESTABLISHED));
+        EQUAL(read(line[0], &(char){0}, 1), 1);
         times[i] = now_us() - start;
-        struct rdma_event_channel *channel = p.client.id->channel;
-        OK(rdma_disconnect(p.client.id));
-        OK(await(p.server.id, RDMA_CM_EVENT_DISCONNECTED));
-        OK(await(p.client.id, RDMA_CM_EVENT_DISCONNECTED));
-        destroy_end(&p.client);
-        destroy_end(&p.server);
+        struct rdma_event_channel *channel = client.id->channel;
+        OK(rdma_disconnect(client.id));
+        OK(await(client.id, RDMA_CM_EVENT_DISCONNECTED));
+        destroy_end(&client);
         rdma_destroy_event_channel(channel);
+        EQUAL(read(line[0], &(char){0}, 1), 1);
     }
     qsort(times, CONNECTIONS, sizeof *times, ascending);
     printf("{\"median_us\": %.1f}\n", times[CONNECTIONS / 2]);

@@ -153,7 +153,13 @@ def costs(what: str, shares_memory: bool, launcher: Sequence[str] = ()) -> Figur
 
 def instructions(shares_memory: bool) -> Figures:
     """Those of one call of each kind, outside the kernel."""
-    callgrind = ["valgrind", "-q", "--tool=callgrind", "--callgrind-out-file=counts"]
+    callgrind = [
+        "valgrind",
+        "-q",
+        "--fair-sched=yes",
+        "--tool=callgrind",
+        "--callgrind-out-file=counts",
+    ]
     calls = costs("instructions", shares_memory, callgrind)["calls"]
     counts = Host().run("callgrind_annotate", "--inclusive=yes", "--threshold=100", "counts").stdout
     found = re.findall(r"^ *([\d,]+) .*:count_(p\w+) ", counts, re.MULTILINE)

@@ -178,5 +178,7 @@ def _scale() -> Iterator[Target]:
             ("10,000 idle: heap each", "idle", "heap_bytes", None, "≤", 8192),
             ("10,000 idle: resident each", "idle", "resident_bytes", None, "≤", 32 << 10),
         ):
-            yield Target(prefix + title, case + name, metric, peer, relation, limit, api)
+            # In shared memory the ratios have no target.
+            wanted = None if prefix and peer else limit
+            yield Target(prefix + title, case + name, metric, peer, relation, wanted, api)
     yield Target("Seconds for stat of 10,000", "scale/stat", "seconds", None, "≤", 1, api)

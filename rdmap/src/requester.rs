@@ -152,12 +152,11 @@ impl<T> Requester<T> {
         (!waits && self.is_window_open()).then_some(Ticket(self.retired + self.issued as u64))
     }
 
-    /// Whether all requests have been issued, and another may be. Until one has been acknowledged,
-    /// all may have to be sent again on another stream, and so have to keep their data.
+    /// Whether all requests have been issued, and another may be. Until one has completed, all may
+    /// have to be sent again on another stream, and so have to keep their data.
     #[inline]
     pub(crate) fn is_clear(&self) -> bool {
-        self.issued == self.entries.len()
-            && (self.accepted.is_none() || self.retired > 0 && self.is_window_open())
+        self.issued == self.entries.len() && self.retired > 0 && self.is_window_open()
     }
 
     /// Counts a request that is complete without having been queued, if one can be.

@@ -21,4 +21,5 @@ mod rx;
 pub(crate) mod semantics;
 mod share;
 pub(crate) mod strict;
+mod turn;
 mod tx;

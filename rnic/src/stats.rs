@@ -57,7 +57,7 @@ figures! {
         pub peer: Option<SocketAddr>,
         /// `idle`, `connecting`, `established`, `closing` or `closed`.
         pub state: String,
-        /// What moves its bytes, while anything does: `tcp`.
+        /// What moves its bytes, while anything does: `tcp` or `shared-memory`.
         pub carrier: Option<String>,
         /// What the startup frames have settled, while the connection lasts.
         pub negotiated: Option<Negotiated>,
@@ -77,7 +77,8 @@ figures! {
         pub receive_cq: u64,
         /// How many of the peer's Sends are held for want of a receive. More may wait in TCP.
         pub held_sends: u64,
-        /// What TCP knows.
+        /// What TCP knows. In shared memory, all but the round trip and the retransmissions are of
+        /// the rings, and times are good to a quarter of a second.
         pub tcp: Option<Tcp>,
         /// What it waits for, in words for people.
         pub waiting: Vec<String>,

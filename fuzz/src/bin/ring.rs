@@ -56,7 +56,6 @@ impl Words for Memory {
 
 libfuzzer_sys::fuzz_target!(|steps: Vec<Step>| {
     let (memory, writer, reader) = (Memory::default(), Writer::new(SIZE), Reader::new(SIZE));
-    ring::initialize(&memory, SIZE);
     let (mut unread, mut is_honest) = (VecDeque::<Range<usize>>::new(), true);
     for step in steps {
         match step {

@@ -1,6 +1,6 @@
 //! Sending a short request from within its post, when nothing is ahead of it.
 //!
-//! It skips the SQ, and so takes a third of the instructions. Whatever is unusual about a request or
+//! It skips the SQ, and so takes half the instructions. Whatever is unusual about a request or
 //! its connection, a mistake included, sends it the ordinary way.
 
 use iwarp_cm::MAX_CUT_THROUGH;
@@ -52,7 +52,7 @@ impl<T> Connection<T> {
         };
         let started = (link.is_parked && !is_free).then(clock::now);
         let (fpdu_len, written) = link.send_fpdu(|out| {
-            protocol.cut_through(operation, len, out, |fpdu| match (pinned, payload) {
+            protocol.cut_through(operation, len, out, |fpdu| match (&pinned, payload) {
                 (Some(pinned), _) => pinned.append_to(fpdu.buffer()),
                 (_, Payload::Inline([bytes])) => fpdu.buffer().extend_from_slice(bytes),
                 _ => unreachable!("a short payload has one part"),

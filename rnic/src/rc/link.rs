@@ -177,7 +177,7 @@ impl Link {
         protocol: &mut Protocol<T>,
         host: &mut Host<T>,
         may_wait: bool,
-    ) {
+    ) -> bool {
         let stream = protocol.stream();
         if stream.owes_acknowledgement() && !stream.has_messages() && !self.tx.is_blocked() {
             // A fault may keep the bytes from the carrier, and the hint would meet later ones.
@@ -188,7 +188,7 @@ impl Link {
                 self.carrier.path().hold_next_send();
             }
         }
-        self.transmit(protocol, host);
+        self.transmit(protocol, host)
     }
 
     /// Sends an acknowledgement that has waited in vain for something to ride on.
@@ -291,7 +291,7 @@ impl Link {
         }
         // What lingers frames its RTR for TCP.
         if let Carrier::Shm(shm) = self.carrier.unimpaired() {
-            shm.withdraw_invitation();
+            shm.withdraw();
         }
         let unsent = if self.is_broken { None } else { self.tx.unsent() };
         let Some(faulty) = self.faulty() else { return unsent };

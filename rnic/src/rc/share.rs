@@ -35,7 +35,7 @@ pub(super) fn if_possible<T>(
     };
     // Only a responder has agreed on anything by now.
     let shm = match protocol.agreement() {
-        Some(_) => Shm::offer(carrier.clone(), share, protocol.startup_len() as u16),
+        Some(_) => Ok(Shm::offer(carrier.clone(), share, protocol.startup_len() as u16)),
         None => Shm::invite(carrier.clone(), share),
     };
     shm.inspect_err(explain).map_or(carrier, |shm| Arc::new(Carrier::Shm(Box::new(shm))))

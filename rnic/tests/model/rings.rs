@@ -24,9 +24,7 @@ impl Memory {
     fn new(span: usize) -> Arc<Self> {
         let records = (384..ring::FIRST_SIZE).step_by(span).flat_map(|at| [at, at + 8]);
         let offsets = [0, 128, 256, 264, 272].into_iter().chain(records);
-        let memory = Self(offsets.map(|at| (at, AtomicU64::new(0))).collect());
-        ring::initialize(&memory, 0);
-        Arc::new(memory)
+        Arc::new(Self(offsets.map(|at| (at, AtomicU64::new(0))).collect()))
     }
 }
 
@@ -36,7 +34,11 @@ impl Words for Memory {
     }
 
     fn store(&self, at: usize, value: u64, order: Ordering) {
-        self.0[&at].store(value, order);
+        // loom does not order a swap against another thread's plain store, as the memory model does.
+        match at {
+            128 | 256 => _ = self.0[&at].swap(value, order),
+            _ => self.0[&at].store(value, order),
+        }
     }
 
     fn take(&self, at: usize) -> u64 {
@@ -88,8 +90,8 @@ fn pass(count: u64, span: usize) {
         }
     });
     let (reader, [writers, own]) = (Reader::new(0), &*doorbells);
-    // It begins as one that has been polling.
-    reader.prepare_to_wait(&*memory, false);
+    // Only the first doorbell tells a responder that there are rings.
+    own.wait();
     for number in 1..=count {
         let record = loop {
             if let Some(record) = reader.peek(&*memory).unwrap() {
@@ -108,7 +110,7 @@ fn pass(count: u64, span: usize) {
 
 #[test]
 fn a_sleeping_reader_is_woken() {
-    check(4, || pass(2, 1024));
+    check(4, || pass(3, 1024));
 }
 
 /// Two records fill the ring, and the third lies at its start again.

@@ -192,7 +192,7 @@ fn an_offer_that_is_wrong_in_any_way_leaves_it_on_tcp() {
     assert_eq!(carrier_after(|it| vec![proof(it), memory(2 * RING, SealFlags::GROW)]), "tcp");
     assert_eq!(carrier_after(|it| vec![proof(it), memory(RING, SealFlags::SHRINK)]), "tcp");
     assert_eq!(
-        carrier_after(|it| vec![proof(it), memory(2 * RING, SealFlags::all() - SealFlags::EXEC)]),
+        carrier_after(|it| vec![proof(it), memory(2 * RING, SealFlags::SHRINK | SealFlags::WRITE)]),
         "tcp"
     );
     assert_eq!(carrier_after(|it| vec![proof(it), proof(it)]), "tcp");
@@ -262,6 +262,21 @@ fn a_peer_that_scribbles_ends_its_own_connection_and_nothing_else() {
         good_client.pair.post(Work::send(b"alive").unsignaled()).unwrap();
         assert_eq!(message(&good_server), b"alive");
     }
+}
+
+#[test]
+fn a_peer_that_says_it_has_ended_cannot_go_on_beyond_the_hold_limit() {
+    const HAS_ENDED: u64 = 272;
+    const WRAPS: u64 = 1 << 63;
+    let server = sleeper();
+    let mut sharer = Sharer::connected_to(&server);
+    // Behind the first record, a header leads back to it, again and again.
+    let frame = bare(&Segment::send(1, &[0; 32]));
+    sharer.write(FIRST_RECORD + 8, &frame);
+    sharer.write(sharer.at, &(frame.len() as u64 | WRAPS).to_ne_bytes());
+    sharer.write(HAS_ENDED, &1u64.to_ne_bytes());
+    sharer.ring_doorbell();
+    assert!(disconnected(&server).to_string().contains("damaged"));
 }
 
 #[test]

@@ -109,8 +109,6 @@ pub(super) fn offer(tcp: &dyn Path, reply_len: u16) -> io::Result<Memory> {
             return Err(io::Error::other("the peer is another user"));
         }
         let (memory, file) = Memory::create(c"iwarp")?;
-        ring::initialize(&memory, 0);
-        ring::initialize(&memory, ring::SIZE);
         let descriptors = [tcp.readiness(), file.as_fd()];
         unix::send_descriptors(&initiator, &reply_len.to_be_bytes(), descriptors)?;
         Ok(memory)

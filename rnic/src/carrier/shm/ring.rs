@@ -5,6 +5,8 @@
 //! before it publishes the record in front. Only the writer knows how much of the ring is in use: a
 //! header can say that its record lies at the start instead.
 //!
+//! Zeros are an empty ring, so that setting one up touches no page.
+//!
 //! The peer can change any word at any time. So each end keeps its own position, loads a word once,
 //! and checks it before use. This file deals in offsets only, and imports nothing of the crate, so
 //! that the model check and the fuzzer can put their own memory under it.
@@ -23,13 +25,13 @@ pub(crate) const FIRST_SIZE: usize = 8 << 10;
 
 // Words that change at different times are two cache lines apart, since CPUs fetch lines in pairs.
 
-/// The offset of the header of the first record that the reader still needs.
+/// The offset of the header of the first record that the reader still needs, or at first 0.
 const READ_AT: usize = 0;
-/// Whether the reader wants to be woken by the next record.
+/// Whether the reader wants to be woken by the next record. The very first always wakes it.
 const READER_WAITS: usize = 128;
 /// Whether the writer wants to be woken when there is room.
 const WRITER_WAITS: usize = 256;
-/// Whether the writer uses the ring, has written its last record, and is resetting the connection.
+/// Whether an initiator uses the rings; whether the writer has written its last record, and is resetting the connection.
 const HAS_BEGUN: usize = 264;
 const HAS_ENDED: usize = 272;
 const RESETS: usize = 280;
@@ -58,7 +60,7 @@ pub(crate) trait Words {
     fn prefetch(&self, _at: usize, _for_writing: bool) {}
 }
 
-/// The peer has written a header that makes no sense.
+/// The peer has written a header that makes no sense, or too much behind its end.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Damaged;
 
@@ -80,12 +82,6 @@ impl Own {
     fn set(&self, value: usize) {
         self.0.store(value, Relaxed);
     }
-}
-
-/// Prepares the zeroed ring at `base`, whose reader waits until it says otherwise.
-pub(crate) fn initialize(words: &impl Words, base: usize) {
-    words.store(base + READ_AT, START as u64, Relaxed);
-    words.store(base + READER_WAITS, 1, Relaxed);
 }
 
 /// What a record of `len` bytes takes up.
@@ -122,6 +118,8 @@ pub(crate) struct Writer {
     read_at: Own,
     /// The length for which there was no room, or 0.
     refused: Own,
+    /// Whether it may have set its flag.
+    has_waited: Own,
 }
 
 /// Room for one record.
@@ -135,7 +133,8 @@ pub(crate) struct Room {
 impl Writer {
     pub(crate) fn new(base: usize) -> Self {
         let (at, read_at) = (Own::new(START), Own::new(START));
-        Self { base, at, size: Own::new(FIRST_SIZE), read_at, refused: Own::default() }
+        let (refused, has_waited) = Default::default();
+        Self { base, at, size: Own::new(FIRST_SIZE), read_at, refused, has_waited }
     }
 
     pub(crate) fn begin(&self, words: &impl Words) {
@@ -182,7 +181,7 @@ impl Writer {
     /// A wrong value can only make the writer wait, or overwrite what the peer has yet to read.
     #[inline]
     fn load_read_at(&self, words: &impl Words) -> usize {
-        words.load(self.base + READ_AT, Acquire).min(SIZE as u64) as usize
+        words.load(self.base + READ_AT, Acquire).clamp(START as u64, SIZE as u64) as usize
     }
 
     /// Finds room for 1 to [`longest`](Self::longest) bytes.
@@ -205,7 +204,7 @@ impl Writer {
         words.store(self.base + next, 0, Relaxed);
         words.store(self.base + at, len as u64 | wraps, Release);
         self.at.set(next);
-        let wakes = takes_wake_up(words, self.base + READER_WAITS);
+        let wakes = takes_wake_up(words, self.base + READER_WAITS) || at == START;
         // The reader has had the next lines last. It watches the first, so that one stays with it.
         (1..=4).for_each(|line| words.prefetch(self.base + next + line * LINE, true));
         wakes
@@ -233,7 +232,11 @@ impl Writer {
     /// wants that and need not wait.
     #[inline]
     pub(crate) fn prepare_to_wait(&self, words: &impl Words, waits: bool) -> bool {
-        set_waits(words, self.base + WRITER_WAITS, waits && self.is_blocked());
+        let sleeps = waits && self.is_blocked();
+        if sleeps || self.has_waited.get() != 0 {
+            self.has_waited.set(sleeps.into());
+            set_waits(words, self.base + WRITER_WAITS, sleeps);
+        }
         waits && self.has_room(words)
     }
 
@@ -254,12 +257,14 @@ pub(crate) struct Reader {
     to: Own,
     /// The bytes that have been taken since the writer was last considered for a wake-up.
     freed: Own,
+    /// The most that may still come. It counts down only once the input has been taken to be finite.
+    left: Own,
 }
 
 impl Reader {
     pub(crate) fn new(base: usize) -> Self {
         let (from, to, freed) = Default::default();
-        Self { base, at: Own::new(START), from, to, freed }
+        Self { base, at: Own::new(START), from, to, freed, left: Own::new(usize::MAX) }
     }
 
     pub(crate) fn has_begun(&self, words: &impl Words) -> bool {
@@ -274,6 +279,11 @@ impl Reader {
     #[inline]
     pub(crate) fn has_ended(&self, words: &impl Words) -> bool {
         words.load(self.base + HAS_ENDED, Acquire) != 0
+    }
+
+    /// Holds the writer to its word that it has ended: no more can come than the ring holds.
+    pub(crate) fn expect_end(&self) {
+        self.left.set(self.left.get().min(SIZE));
     }
 
     /// Whether there is a record, or there never will be.
@@ -295,8 +305,11 @@ impl Reader {
             let header @ 1.. = words.load(self.base + at, Acquire) else { return Ok(None) };
             let start = if header & WRAPS == 0 { at } else { START };
             let len = (header & !WRAPS).min(SIZE as u64) as usize;
-            if len == 0 || start + span(len) + LINE > SIZE {
+            if len == 0 || start + span(len) + LINE > SIZE || len > self.left.get() {
                 return Err(Damaged);
+            }
+            if self.left.get() <= SIZE {
+                self.left.set(self.left.get() - len);
             }
             self.from.set(self.base + start + HEADER);
             self.to.set(self.base + start + HEADER + len);

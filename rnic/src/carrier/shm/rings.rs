@@ -9,7 +9,7 @@ use std::{
         Arc, OnceLock,
         atomic::{self, AtomicU64, Ordering},
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use crate::{
@@ -22,13 +22,11 @@ use crate::{
         },
         stream::{Shutdown, Stream, would_block},
     },
-    lock_order,
     os::{
         clock,
         vectored::{Sink, Source},
     },
     stats,
-    sync::Mutex,
 };
 
 /// A record of this length is worth being read [in place](Rings::peek).
@@ -88,13 +86,14 @@ pub(crate) struct Rings<S> {
 #[derive(Debug)]
 struct Activity {
     records: AtomicU64,
-    /// The count at the last check that found it changed, and the time of that.
-    seen: Mutex<lock_order::Leaf, (u64, Instant)>,
+    /// The count at the last check, and the time in nanoseconds of the last that found it changed.
+    checked: AtomicU64,
+    changed_at: AtomicU64,
 }
 
 impl Activity {
     fn new() -> Self {
-        Self { records: 0.into(), seen: Mutex::new((0, clock::now())) }
+        Self { records: 0.into(), checked: 0.into(), changed_at: clock::nanos().into() }
     }
 
     #[inline]
@@ -104,11 +103,12 @@ impl Activity {
 
     /// How long it has been quiet, unless it has not since the last check.
     fn check(&self) -> Option<Duration> {
-        let (records, now) = (self.records.load(Ordering::Relaxed), clock::now());
-        let seen = &mut *self.seen.lock();
-        let quiet = (seen.0 == records).then(|| now - seen.1);
-        *seen = (records, if quiet.is_some() { seen.1 } else { now });
-        quiet
+        let (records, now) = (self.records.load(Ordering::Relaxed), clock::nanos());
+        if self.checked.swap(records, Ordering::Relaxed) != records {
+            self.changed_at.store(now, Ordering::Relaxed);
+            return None;
+        }
+        Some(Duration::from_nanos(now.saturating_sub(self.changed_at.load(Ordering::Relaxed))))
     }
 }
 
@@ -117,7 +117,9 @@ impl<S: Stream> Rings<S> {
         let (output_base, input_base) =
             if is_initiator { (0, ring::SIZE) } else { (ring::SIZE, 0) };
         let (writer, reader) = (Writer::new(output_base), Reader::new(input_base));
-        writer.begin(&memory);
+        if is_initiator {
+            writer.begin(&memory);
+        }
         let (tcp_end, sent, received) = (OnceLock::new(), Activity::new(), Activity::new());
         Self { tcp, memory, output_base, writer, reader, share, tcp_end, sent, received }
     }
@@ -296,7 +298,12 @@ impl<S: Stream> Rings<S> {
                 Err(error) => self.note_error(&error),
             }
         }
-        if self.has_ended() { Ready::all() } else { Ready::INPUT | Ready::OUTPUT }
+        if !self.has_ended() {
+            return Ready::INPUT | Ready::OUTPUT;
+        }
+        // Whoever hears of a hang-up reads to the end, whatever its limits.
+        self.reader.expect_end();
+        Ready::all()
     }
 
     /// Gives back what an idle ring has grown by, if that is wanted. Returns whether to ask again.
@@ -335,7 +342,6 @@ mod tests {
         let tcp = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
         let (tcp, budget) = (Arc::new(Tcp::adopt(tcp).unwrap()), Arc::default());
         let (memory, file) = Memory::create(c"test").unwrap();
-        ring::initialize(&memory, 0);
         let end = |memory, is_first| {
             Rings::new(tcp.clone(), memory, Share::new(&budget).unwrap(), is_first)
         };

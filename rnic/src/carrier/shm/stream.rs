@@ -46,7 +46,9 @@ enum Meeting<S> {
     Inviting(Invitation, Share),
     /// The same, with the count of the Reply's bytes so far.
     Switching(Offer, Share, usize),
-    /// A responder.
+    /// A responder, before its Reply of this length.
+    Offering(Share, u16),
+    /// The same, afterwards.
     Offered(Rings<S>),
 }
 
@@ -57,9 +59,8 @@ impl<S: Stream> Shm<S> {
     }
 
     /// For a responder that has yet to send its Reply.
-    pub(crate) fn offer(tcp: Arc<S>, share: Share, reply_len: u16) -> io::Result<Self> {
-        let memory = meeting::offer(tcp.path(), reply_len)?;
-        Ok(Self::new(Meeting::Offered(Rings::new(tcp.clone(), memory, share, false)), tcp))
+    pub(crate) fn offer(tcp: Arc<S>, share: Share, reply_len: u16) -> Self {
+        Self::new(Meeting::Offering(share, reply_len), tcp)
     }
 
     fn new(meeting: Meeting<S>, tcp: Arc<S>) -> Self {
@@ -78,9 +79,21 @@ impl<S: Stream> Shm<S> {
         self.is_meeting.load(Ordering::Relaxed)
     }
 
-    /// Has an initiator stay on TCP, unless it has switched.
-    pub(crate) fn withdraw_invitation(&self) {
+    /// Has it stay on TCP, unless it has switched or made an offer.
+    pub(crate) fn withdraw(&self) {
         self.meeting.lock().take_if(|meeting| !matches!(**meeting, Meeting::Offered(_)));
+    }
+
+    /// An offer holds our socket open until the initiator takes it, so it goes right before the Reply.
+    #[cold]
+    fn make_offer(&self) {
+        let mut meeting = self.meeting.lock();
+        let due = meeting.take_if(|it| matches!(**it, Meeting::Offering(..)));
+        let Some(Meeting::Offering(share, reply_len)) = due.map(|it| *it) else { return };
+        let memory = meeting::offer(self.tcp.path(), reply_len).inspect_err(explain).ok();
+        let rings = memory.map(|memory| Rings::new(self.tcp.clone(), memory, share, false));
+        *meeting = rings.map(|rings| Box::new(Meeting::Offered(rings)));
+        self.is_meeting.store(meeting.is_some(), Ordering::Relaxed);
     }
 
     #[cold]
@@ -91,7 +104,7 @@ impl<S: Stream> Shm<S> {
         }
         let mut meeting = self.meeting.lock();
         let next = match (meeting.take().map(|it| *it), &received) {
-            (Some(Meeting::Offered(rings)), _) if rings.has_peer_begun() => {
+            (Some(Meeting::Offered(rings)), _) if rings.is_usable() && rings.has_peer_begun() => {
                 // What has come was a doorbell. TCP's end will be found again.
                 self.is_meeting.store(false, Ordering::Relaxed);
                 drop(meeting);
@@ -136,7 +149,12 @@ impl<S: Stream> Stream for Shm<S> {
     fn send(&self, sources: &[Source<'_>]) -> io::Result<usize> {
         match self.rings() {
             Some(rings) => rings.send(sources),
-            None => self.tcp.send(sources),
+            None => {
+                if self.is_meeting() {
+                    self.make_offer();
+                }
+                self.tcp.send(sources)
+            }
         }
     }
 
