@@ -127,7 +127,7 @@ def judge(ends: Sequence[Process], fault: Fault) -> str:
         expect(not end.lines("panicked|^audit: request"), f"the device failed under {end.name}")
         expect(end.running or end.finish(None) >= 0, f"a signal has ended {end.name}")
     if fault.needs_traffic:
-        ends[0].expect_output("^audit: watching")
+        ends[0].wait_for_output("audit: watching")
     return ", ".join("waits" if end.running else f"exits with {end.finish(None)}" for end in ends)
 
 

@@ -24,8 +24,9 @@ TESTS = {
 AT_ONCE = 4
 # In qperf's own words, and not in the name of the module that wrote one of our log lines.
 FAILURE = "(?<!::)fail|mismatch"
-# The server of rc_bw and rc_bi_bw stops receiving by its own timer, and then waits for a disconnect
-# that may be behind the client's Sends.
+# The servers of these stop receiving by their own timers, and then wait for a disconnect that may
+# be behind the client's Sends or immediates.
+OVERSENDING = ("rc_bw", "rc_bi_bw", "rc_rdma_write_bw")
 SENDS_NEVER_TAKEN = [
     "timed out waiting for the peer to finish disconnecting",
     "closed before the peer had taken all that was sent",
@@ -57,7 +58,7 @@ def one_test(pair: Pair, test: str, *flags: str) -> None:
         # These post 1,024 messages before they count any, and that must fit in the second.
         arguments += ["--msg_size", "1024"]
     with pair.serve(command) as server, pair.connect([*command, *arguments, test]) as client:
-        may_oversend = test in ("rc_bw", "rc_bi_bw") and "-cm1" in flags
+        may_oversend = test in OVERSENDING and "-cm1" in flags
         finish_cleanly(client, SENDS_NEVER_TAKEN if may_oversend else [])
         client.expect_output(rf"^{test}:$", rf"^\s+{TESTS[test]}\s+=\s+[\d.,]*[1-9]")
         failures = client.lines(FAILURE) + server.lines(FAILURE)

@@ -250,6 +250,10 @@ impl<S: Stream> Stream for Faulty<S> {
         if state.passes_output() {
             return self.inner.send(sources);
         }
+        // What is taken counts as sent, and is lost if the process is killed. So none piles up.
+        if state.output_due().is_some_and(|due| due <= now) {
+            return Err(io::ErrorKind::WouldBlock.into());
+        }
         let (room, mut bytes) = (state.output.room(&state.conditions, now), Vec::new());
         sources.iter().for_each(|source| _ = source.append_to(room - bytes.len(), &mut bytes));
         let len @ 1.. = bytes.len() else { return Err(io::ErrorKind::WouldBlock.into()) };
