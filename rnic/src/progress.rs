@@ -7,6 +7,7 @@
 pub(crate) mod exit;
 pub(crate) mod handover;
 pub(crate) mod members;
+mod occupancy;
 pub(crate) mod policy;
 pub(crate) mod poll_set;
 pub(crate) mod poller;

@@ -54,6 +54,12 @@ pub(crate) fn pause() {
     thread::sleep(Duration::from_micros(20));
 }
 
+/// The CPU that the calling thread is on, if the kernel says.
+pub(crate) fn cpu() -> Option<u32> {
+    // SAFETY: it takes nothing.
+    unsafe { libc::sched_getcpu() }.try_into().ok()
+}
+
 /// Whether the calling thread shares its core fairly, unlike one with a real-time policy.
 pub(crate) fn can_be_preempted() -> bool {
     // SAFETY: it takes no pointer.

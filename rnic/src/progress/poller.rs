@@ -35,7 +35,7 @@ pub(crate) struct Poller {
     handover: Handover,
     workers: Arc<Workers>,
     vector: u32,
-    /// Consecutive polls that have found nothing.
+    /// Consecutive polls that have found neither a completion nor input.
     empty_polls: AtomicU32,
     /// Consecutive polls that were dense, since the CQ was last armed.
     dense_polls: AtomicU32,
@@ -142,20 +142,22 @@ impl Poller {
         };
         let may_park = self.handover.stands_aside();
         let (began, was_away) = self.begin_poll();
-        let mut took_time = false;
+        let (mut took_time, mut has_received) = (false, false);
         for member in &due {
             let turn = member.poll(may_park);
             took_time |= turn.took_time;
-            if turn.has_received && was_away && may_park {
-                self.has_left_input.store(true, Ordering::Relaxed);
-            }
+            has_received |= turn.has_received;
+        }
+        if has_received && was_away && may_park {
+            self.has_left_input.store(true, Ordering::Relaxed);
         }
         let has_found = has_completions();
+        let is_empty = !has_found && !has_received;
         let count =
-            if has_found { 0 } else { self.empty_polls.load(Ordering::Relaxed).wrapping_add(1) };
+            if is_empty { self.empty_polls.load(Ordering::Relaxed).wrapping_add(1) } else { 0 };
         self.empty_polls.store(count, Ordering::Relaxed);
-        if !has_found && count.is_multiple_of(EMPTY_POLLS_PER_YIELD) {
-            thread::yield_now();
+        if is_empty && count.is_multiple_of(EMPTY_POLLS_PER_YIELD) {
+            self.give_way(count);
             took_time = true;
         }
         self.last_poll.store(if took_time { clock::nanos() } else { began }, Ordering::Relaxed);
@@ -165,6 +167,18 @@ impl Poller {
             self.stand_aside(clock::now());
         }
         has_found
+    }
+
+    #[cold]
+    fn give_way(&self, empty_polls: u32) {
+        let worker = || Some(self.state.try_lock()?.check.as_ref()?.worker().clone());
+        let worker = (empty_polls >= policy::IDLE_POLLS).then(worker).flatten();
+        if worker.is_some_and(|worker| worker.is_ours() && worker.occupancy.give_way()) {
+            // The next empty poll comes here again.
+            self.empty_polls.store(empty_polls - 1, Ordering::Relaxed);
+        } else {
+            thread::yield_now();
+        }
     }
 
     /// Returns the time, and whether the caller has been away.

@@ -19,6 +19,7 @@ use crate::{
     os::{self, clock, process::Generation},
     progress::{
         exit::{self, Exit},
+        occupancy::Occupancy,
         policy::{EVENTS_PER_WAKE_UP, RING_LOOKS, SPIN_LOOKS, SPUN_ON, TIME_SLICE},
         poll_set::{PollSet, Ready, Sleep, Token},
         spin::Spin,
@@ -70,6 +71,7 @@ pub(crate) struct Worker {
     /// The responders that await their RTR, and how many they are.
     pub(super) awaiting_rtr: (PollSet, AtomicUsize),
     pub(super) exit: Exit,
+    pub(super) occupancy: Occupancy,
     generation: Generation,
 }
 
@@ -90,6 +92,7 @@ impl Worker {
             watches: Mutex::default(),
             awaiting_rtr: (PollSet::new()?, AtomicUsize::new(0)),
             exit: Exit::default(),
+            occupancy: Occupancy::default(),
             generation: Generation::current(),
         })
     }
@@ -108,7 +111,7 @@ impl Worker {
         let (mut spin, may_spin) = (Spin::default(), os::thread::can_be_preempted());
         let mut spun_on = SpunOn::new();
         loop {
-            match self.serve(Sleep::Yes) {
+            match self.serve_or_sleep() {
                 Ok(Some(token)) if may_spin => {
                     spin.add_credit();
                     if spin.pays() {
@@ -121,6 +124,20 @@ impl Worker {
             while spin.pays() && self.spin_for_request(&mut spin, &mut spun_on) {}
             spun_on.drain(..).for_each(|(token, _)| self.stop_spinning_on(token));
         }
+    }
+
+    fn serve_or_sleep(&self) -> io::Result<Option<Token>> {
+        // While a poller gives way, it is worth asking first whether there is more to do.
+        let mut ready = match self.occupancy.is_awaited() {
+            true => self.poll_set.wait(Sleep::No)?,
+            false => ArrayVec::new(),
+        };
+        if ready.is_empty() {
+            self.occupancy.end();
+            ready = self.poll_set.wait(Sleep::Yes)?;
+            self.occupancy.begin();
+        }
+        Ok(self.give_turns(ready))
     }
 
     /// Returns whether a peer's next request has come in time.
@@ -169,8 +186,12 @@ impl Worker {
 
     /// Gives one turn to whatever is ready. Returns one that will be again soon, if any will.
     pub(crate) fn serve(&self, sleep: Sleep) -> io::Result<Option<Token>> {
+        Ok(self.give_turns(self.poll_set.wait(sleep)?))
+    }
+
+    fn give_turns(&self, ready: ArrayVec<(Token, Ready), EVENTS_PER_WAKE_UP>) -> Option<Token> {
         let mut next = None;
-        for (token, ready) in self.poll_set.wait::<EVENTS_PER_WAKE_UP>(sleep)? {
+        for (token, ready) in ready {
             match token {
                 TIMER => self.run_timers(),
                 _ => self.call(token, |handler| {
@@ -183,7 +204,7 @@ impl Worker {
         if self.is_exiting() {
             self.serve_exit();
         }
-        Ok(next)
+        next
     }
 
     pub(crate) fn run_timers(&self) {

@@ -66,6 +66,10 @@ pub(crate) mod os {
             Ok(())
         }
 
+        pub(crate) fn cpu() -> Option<u32> {
+            Some(rustix::thread::sched_getcpu() as u32)
+        }
+
         pub(crate) fn can_be_preempted() -> bool {
             true
         }
