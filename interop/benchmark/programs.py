@@ -153,13 +153,9 @@ def costs(what: str, shares_memory: bool, launcher: Sequence[str] = ()) -> Figur
 
 def instructions(shares_memory: bool) -> Figures:
     """Those of one call of each kind, outside the kernel."""
-    callgrind = [
-        "valgrind",
-        "-q",
-        "--fair-sched=yes",
-        "--tool=callgrind",
-        "--callgrind-out-file=counts",
-    ]
+    callgrind = ["valgrind", "-q", "--tool=callgrind", "--callgrind-out-file=counts"]
+    # Valgrind runs one thread at a time. Over TCP a spinning one would never let the worker finish.
+    callgrind += [] if shares_memory else ["--fair-sched=yes"]
     calls = costs("instructions", shares_memory, callgrind)["calls"]
     counts = Host().run("callgrind_annotate", "--inclusive=yes", "--threshold=100", "counts").stdout
     found = re.findall(r"^ *([\d,]+) .*:count_(p\w+) ", counts, re.MULTILINE)
