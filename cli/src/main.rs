@@ -80,7 +80,7 @@ fn main() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            output::note(format_args!("iwarp: {error:#}"));
+            output::note(format_args!("iwarp: {}", output::explain(&error)));
             ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
         }
     }

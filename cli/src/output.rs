@@ -43,6 +43,19 @@ pub fn note(line: impl Display) {
     let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 
+/// An error with its causes, in one line. The text of the library's errors has theirs already.
+pub fn explain(error: &anyhow::Error) -> String {
+    let mut texts = Vec::new();
+    for cause in error.chain() {
+        texts.push(cause.to_string());
+        if cause.is::<iwarp::Error>() || cause.is::<iwarp::PostError>() || cause.is::<iwarp::End>()
+        {
+            break;
+        }
+    }
+    texts.join(": ")
+}
+
 /// Logs warnings, or what `IWARP_LOG` asks for.
 pub fn start_log() -> Result<()> {
     use tracing_subscriber::prelude::*;

@@ -22,7 +22,7 @@ pub fn each<C: Send>(
     let finish = |peer: SocketAddr, outcome: Result<()>| {
         active.fetch_sub(1, Relaxed);
         if let Err(error) = outcome {
-            output::note(format_args!("{peer}: {error:#}"));
+            output::note(format_args!("{peer}: {}", output::explain(&error)));
             failures.fetch_add(1, Relaxed);
         }
     };

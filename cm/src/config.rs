@@ -24,7 +24,7 @@ pub struct Timeouts {
     /// For a receive to be posted when a Send needs one. Zero is the strict behaviour of
     /// RFC 5041. Default 5 s.
     pub no_receive: Duration,
-    /// For a disconnect to finish, and again for the last bytes to leave. Default 5 s.
+    /// For a disconnect to make progress, and again for the last bytes to. Default 5 s.
     pub linger: Duration,
     /// For any sign of life from the peer's TCP. Default 30 s.
     pub dead_peer: Duration,

@@ -1,6 +1,7 @@
 //! The state machine of one connection.
 
 mod bare;
+mod closing;
 mod cut_through;
 mod held;
 mod infiniband;
@@ -14,7 +15,7 @@ use std::{
 use iwarp_mpa::{self as mpa, Gate, Kind};
 use iwarp_rdmap::{Outcome, Request, Stag, Stream};
 
-use self::held::Holding;
+use self::{closing::Closing, held::Holding};
 pub use self::{
     cut_through::MAX_CUT_THROUGH,
     infiniband::{ACKNOWLEDGE, Rnr},
@@ -115,6 +116,7 @@ pub struct Connection<T> {
     /// Whether an initiator sends nothing behind its Request for now.
     withholds_rtr: bool,
     disconnecting: bool,
+    closing: Option<Box<Closing>>,
     /// Requests posted since the disconnect, which fail (RFC 5041 §6.2.1). They are kept until the
     /// end, so that they complete behind the earlier ones.
     too_late: Vec<Request<T>>,
@@ -151,6 +153,7 @@ impl<T> Connection<T> {
             is_bare: false,
             withholds_rtr: false,
             disconnecting: false,
+            closing: None,
             too_late: Vec::new(),
             redial: false,
             redials: [].iter(),

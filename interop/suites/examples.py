@@ -1,7 +1,9 @@
 """The examples of the crate `iwarp`, run as their comments say."""
 
+import json
 import random
 import shutil
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -22,7 +24,8 @@ def runs() -> Iterator[Case]:
     yield Case("blocking-server-tokio-client", partial(echo, "echo_server", "tokio_echo_client"))
     yield Case("tokio-server-blocking-client", partial(echo, "tokio_echo_server", "echo_client"))
     yield Case("file-transfer", file_transfer)
-    yield Case("key-value", key_value)
+    yield Case("cache", cache)
+    yield Case("cache-soak", cache_soak)
 
 
 def example(name: str) -> str:
@@ -59,15 +62,26 @@ def file_transfer() -> None:
         expect(copy.read_bytes() == original.read_bytes(), "the copy differs")
 
 
-def key_value() -> None:
-    program = example("key_value")
-    with serving(program, "serve", ANY_PORT) as (server, address):
+def cache() -> None:
+    program = example("cache")
+
+    def call(verb: str, *arguments: str, status: int = 0) -> Process:
+        return Host().run(program, verb, address, *arguments, nobody=True, status=status)
+
+    # It has room for two short values.
+    with serving(program, "serve", ANY_PORT, "1200") as (server, address):
         for key, value in (("a", "1"), ("b", "2"), ("a", "three")):
-            Host().run(program, "put", address, key, value, nobody=True)
-        values = Host().run(program, "get", address, "a", "b", nobody=True).stdout.split()
-        expect(values == ["three", "2"], f"the values are {values}")
-        Host().run(program, "get", address, "c", nobody=True, status=1).expect_output(
-            "c: not found"
-        )
-        heard = server.stderr.splitlines()[1:]
-    expect(heard == ["put a", "put b", "put a"], f"the server's application saw {heard}")
+            call("put", key, value)
+        values = call("get", "a", "b", "a").stdout.split()
+        expect(values == ["three", "2", "three"], f"the values are {values}")
+        call("put", "c", "4")
+        call("get", "b", status=1).expect_output("b: not found")
+        Host().run(example("echo_client"), address, "hello", status=1).expect_output("Rejected")
+        server.send_signal(signal.SIGTERM)
+        server.finish()
+
+
+def cache_soak() -> None:
+    """It fails at a wrong value. Only a long run can tell whether memory stays flat."""
+    figures = json.loads(Host().run(example("cache_load"), "soak", "4", "1", nobody=True).stdout)
+    expect(min(figures[it] for it in ("checked", "kills", "stalls")) > 0, f"it did only {figures}")

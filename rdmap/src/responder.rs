@@ -23,11 +23,13 @@ pub(crate) struct Responder {
     pub(crate) spare_slot: bool,
     /// The stream position after the last Read Response that has been framed.
     reads_end: u64,
+    /// How many responses have been wholly framed.
+    pub(crate) answered: u64,
 }
 
 impl Responder {
     pub(crate) fn new() -> Self {
-        Self { queue: VecDeque::new(), ird: 0, spare_slot: false, reads_end: 0 }
+        Self { queue: VecDeque::new(), ird: 0, spare_slot: false, reads_end: 0, answered: 0 }
     }
 
     /// Whether the request queue has a buffer for one more request (RFC 5040 §6.1).
@@ -42,6 +44,10 @@ impl Responder {
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.queue.is_empty()
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.queue.len()
     }
 
     pub(crate) fn read(
@@ -92,6 +98,7 @@ impl Responder {
             self.reads_end = end;
         }
         self.spare_slot = false;
+        self.answered += 1;
     }
 }
 

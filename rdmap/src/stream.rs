@@ -37,6 +37,8 @@ pub struct Stream<T> {
     pub(crate) sink: Stag,
     pub(crate) sent: Traffic,
     pub(crate) received: Traffic,
+    /// The payload of the Read Responses that have arrived.
+    pub(crate) fetched: u64,
 }
 
 impl<T> Stream<T> {
@@ -60,6 +62,7 @@ impl<T> Stream<T> {
             sink,
             sent: Traffic::default(),
             received: Traffic::default(),
+            fetched: 0,
         }
     }
 

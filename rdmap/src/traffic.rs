@@ -1,5 +1,7 @@
 //! What a stream has carried, and what it waits for.
 
+use std::ops::Range;
+
 use iwarp_ddp::Header;
 
 use crate::{Stream, opcode::SEND_QUEUE};
@@ -30,6 +32,16 @@ impl<T> Stream<T> {
     #[inline]
     pub fn carried(&self) -> u64 {
         self.sent.bytes + self.received.bytes
+    }
+
+    /// The bytes that this side's Reads have brought.
+    pub fn fetched(&self) -> u64 {
+        self.fetched
+    }
+
+    /// The numbers of the peer's Reads and atomics that have yet to be answered, counting from 0.
+    pub fn responses_owed(&self) -> Range<u64> {
+        self.responder.answered..self.responder.answered + self.responder.len() as u64
     }
 
     /// How many of the held messages need a receive.

@@ -24,14 +24,14 @@ use crate::{
     control::Server,
     error::Error,
     gid::GidTable,
-    lock_order, log,
+    limits, lock_order, log,
     memory::{keys::KeyTable, pd::Pd},
     os::process::Generation,
     personality,
-    progress::timeout::Timeout,
+    progress::{group::PollGroup, timeout::Timeout},
     qp::{QpOptions, QueuePair},
     queue::{
-        cq::{CompletionQueue, Notice},
+        cq::{CompletionQueue, DrivenBy, Notice},
         rq::ReceiveQueue,
         srq::SharedReceiveQueue,
     },
@@ -73,14 +73,29 @@ impl Device {
         Pd::new(self.keys.clone())
     }
 
-    /// A CQ for `capacity` completions. Its completion `vector` chooses among the workers.
+    /// A group that is shared with other callers in this thread.
+    pub fn poll_group(&self) -> PollGroup {
+        PollGroup::of_this_thread(&self.context.workers)
+    }
+
+    /// Lets there be `count` workers, whatever `IWARP_WORKERS` says. Established connections stay
+    /// with the one that they have.
+    pub fn set_workers(&self, count: usize) -> Result<(), Error> {
+        Error::check_limit("the number of workers", count as u64, limits::WORKERS as u32)?;
+        if count == 0 {
+            return Err(Error::Invalid("there must be at least 1 worker"));
+        }
+        self.open().map(|()| self.context.workers.set_count(count))
+    }
+
+    /// A CQ for `capacity` completions.
     pub fn create_cq<T: Send + 'static>(
         &self,
         capacity: u32,
-        vector: u32,
+        driven_by: DrivenBy<'_>,
         observer: impl Fn(Notice) + Send + Sync + 'static,
     ) -> Result<CompletionQueue<T>, Error> {
-        CompletionQueue::new(&self.context, capacity, vector, observer)
+        CompletionQueue::new(&self.context, capacity, driven_by, observer)
     }
 
     /// An SRQ of `depth` receives. `observer` is called when it falls below its

@@ -98,7 +98,7 @@ pub use crate::{
         pd::Pd,
         region::Region,
         rights::Access,
-        window::{Binding, Window},
+        window::{Binding, Window, WindowKey},
     },
     os::{
         copy::{copy_in, copy_out},
@@ -106,10 +106,13 @@ pub use crate::{
         process::Generation,
         unix::peer_credentials,
     },
-    progress::timeout::Timeout,
+    progress::{
+        group::{Lead, PollGroup, Waiter},
+        timeout::Timeout,
+    },
     qp::{Capacity, QpOptions, QueuePair},
     queue::{
-        cq::{CompletionQueue, CqProducer, Notice, Notices, Wake},
+        cq::{CompletionQueue, CqProducer, DrivenBy, Notice, Notices, Wake},
         events::{EventQueue, Subject},
         srq::SharedReceiveQueue,
         wc::{Kind, Status, WorkCompletion},

@@ -26,7 +26,8 @@ pub const FAILURES: &str = "iwarp_rnic::failures";
 const QUIET: Duration = Duration::from_secs(600);
 const MAX_KINDS: usize = 256;
 const MAX_RECENT: usize = 16;
-const OVERFLOW: &str = "there are too many different warnings to print; IWARP_LOG=info shows all";
+const OVERFLOW: &str =
+    "there are too many different warnings to print; the log level info shows all";
 
 /// A warning's host and text, and whether it is one of the [`FAILURES`].
 type Kind = (Option<IpAddr>, String, bool);
@@ -223,7 +224,7 @@ fn remedy(end: &End) -> &'static str {
             cause if cause.is_protection_error() => {
                 "check the rkey, the range and the region's access flags"
             }
-            _ => "IWARP_LOG=trace shows the frames, and `iwarp check` tests the peer",
+            _ => "the log level trace shows the frames, and `iwarp check` tests the peer",
         },
         _ => SEE_PEER,
     }

@@ -5,6 +5,7 @@
 //! input was left waiting, and returns at once when a CQ is armed. [`policy`] holds every number.
 
 pub(crate) mod exit;
+pub(crate) mod group;
 pub(crate) mod handover;
 pub(crate) mod members;
 mod occupancy;

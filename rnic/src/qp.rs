@@ -3,11 +3,13 @@
 use std::{
     fmt,
     net::{Ipv4Addr, SocketAddr},
+    ops::Range,
     sync::{Arc, Weak},
     time::Duration,
 };
 
 use iwarp_cm::{Config, ConnectRequest, End, ReadDepths, Rnr, Role, Stage};
+use iwarp_rdmap::Stag;
 
 use crate::{
     carrier::{
@@ -22,7 +24,7 @@ use crate::{
     context::Context,
     error::Error,
     limits,
-    memory::{access::Scope, pd::Pd, rights::Access},
+    memory::{access::Scope, pd::Pd, rights::Access, window::Window},
     os::clock,
     queue::{
         cq::CompletionQueue, receiver::Receiver, rq::ReceiveQueue, sq::SendQueue,
@@ -38,6 +40,7 @@ use crate::{
         semantics::Semantics,
     },
     registry::Entry,
+    stats,
 };
 
 /// How much a QP holds. A slot is free again when its completion has been polled, or its request
@@ -262,6 +265,22 @@ impl<T: Send + 'static> QueuePair<T> {
         self.connection.lock().protocol.stage()
     }
 
+    /// Its figures.
+    pub fn stats(&self) -> stats::Connection {
+        self.connection.lock().stats()
+    }
+
+    /// The payload that has moved, in both directions together.
+    pub fn carried(&self) -> u64 {
+        self.connection.lock().protocol.stream().carried()
+    }
+
+    /// Opens the bytes of `range` to the peer at once, by the same addresses, whatever their region's
+    /// own key allows.
+    pub fn grant(&self, lkey: Stag, range: Range<u64>, access: Access) -> Result<Window, Error> {
+        Window::granted(&mut self.connection.lock().host.scope, lkey, range, access)
+    }
+
     /// The two ends of the connection, once it has been started.
     pub fn addresses(&self) -> Option<Addresses> {
         self.connection.lock().host.session.addresses
@@ -287,6 +306,7 @@ impl<T: Send + 'static> QueuePair<T> {
             true => connection.protocol.disconnect_when_up(clock::now()),
             false => connection.protocol.disconnect(clock::now()),
         }
+        connection.note_delivery();
         connection.send_and_update();
     }
 

@@ -1,7 +1,10 @@
-//! A message of 1 GiB.
+//! A message of 1 GiB, and transfers that are longer than any request.
 
-use iwarp::Work;
-use iwarp_tests::{connected, pattern};
+use iwarp::{
+    Access, Work,
+    tokio::{Connection, Listener},
+};
+use iwarp_tests::{any_port, connected, pattern};
 
 const LEN: usize = 1 << 30;
 /// A prime, so that no misplaced segment can match.
@@ -26,6 +29,19 @@ fn a_gibibyte_arrives_intact() {
     assert_eq!(message.len(), LEN);
     let mut parts = message.chunks(LEN / 4).flat_map(|quarter| quarter.chunks(PERIOD));
     assert_eq!(parts.position(|part| !period.starts_with(part)), None);
+}
+
+#[tokio::test]
+async fn a_read_that_is_longer_than_a_request_is_cut_up() {
+    let listener = Listener::bind(any_port()).await.unwrap();
+    let (client, server) =
+        tokio::try_join!(Connection::connect(listener.address()), listener.accept()).unwrap();
+    let longest = client.domain().device().capabilities().max_message as usize;
+    // Its other pages are never written, and take no memory.
+    let (far, seam) =
+        (server.domain().region(longest + 50, Access::REMOTE_READ).unwrap(), pattern(2, 100));
+    far.write(longest - 50, &seam).unwrap();
+    assert_eq!(client.read(far.remote()).await.unwrap()[longest - 50..], seam);
 }
 
 #[test]

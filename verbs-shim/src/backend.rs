@@ -3,18 +3,14 @@
 use std::{
     io, mem,
     net::{SocketAddr, TcpStream},
-    sync::{
-        Arc,
-        atomic::{AtomicU32, Ordering},
-    },
+    sync::Arc,
 };
 
 use iwarp_rnic::{self as rnic, Sge, fault::Call};
 
 use crate::{
     Agreement, Completion, Config, ConnectionInfo, End, Error, PostError, ProtectionDomain,
-    ReadDepths, Result, Stag, Stage, completion::Ticket, completion_queue::Notifier,
-    lifecycle::Lifecycle, rdma_core,
+    ReadDepths, Result, Stag, Stage, completion::Ticket, lifecycle::Lifecycle, rdma_core,
 };
 
 /// Peers learn a region's address, so by default they learn only its place within a page.
@@ -185,8 +181,9 @@ fn report(lifecycle: &Lifecycle, event: rnic::Event<'_>) {
             }),
         }),
         rnic::Event::Ended { end, .. } => lifecycle.ended(End::from_rnic(end.clone())),
-        _ => {}
+        _ => return,
     }
+    lifecycle.announce();
 }
 
 /// Both back ends complete into the software RNIC's kind of queue.
@@ -197,12 +194,12 @@ pub(crate) struct CompletionQueue {
 }
 
 impl CompletionQueue {
-    pub(crate) fn new(capacity: u32, notifier: Arc<Notifier>) -> Result<Self> {
-        // The queues take the workers in turn.
-        static CREATED: AtomicU32 = AtomicU32::new(0);
-        let vector = CREATED.fetch_add(1, Ordering::Relaxed);
-        let queue =
-            rnic::Device::get().create_cq(capacity, vector, move |notice| notifier.notify(notice));
+    pub(crate) fn new(
+        capacity: u32,
+        driven_by: rnic::DrivenBy<'_>,
+        observer: impl Fn(rnic::Notice) + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let queue = rnic::Device::get().create_cq(capacity, driven_by, observer);
         Ok(Self { queue: queue.map_err(Error::from_rnic)?, members: Arc::default() })
     }
 
@@ -291,6 +288,29 @@ impl QueuePair {
             Self::RdmaCore(pair) => pair.disconnect(),
         }
     }
+
+    pub(crate) fn abort(&self, end: rnic::End) {
+        match self {
+            Self::Software(pair) => pair.abort(end),
+            Self::RdmaCore(pair) => pair.abort(End::from_rnic(end)),
+        }
+    }
+
+    /// For what only the software device can do.
+    pub(crate) fn software(&self) -> Option<&rnic::QueuePair<Ticket>> {
+        match self {
+            Self::Software(pair) => Some(pair),
+            Self::RdmaCore(_) => None,
+        }
+    }
+
+    /// A number that grows while the connection moves data.
+    pub(crate) fn progress(&self) -> u64 {
+        match self {
+            Self::Software(pair) => pair.carried(),
+            Self::RdmaCore(pair) => pair.finished_sends(),
+        }
+    }
 }
 
 pub(crate) enum Posting<'a> {
@@ -316,6 +336,14 @@ impl Posting<'_> {
         match self {
             Self::Software(posting) => Ok(posting.send_last(work)?),
             Self::RdmaCore(posting) => posting.send(work),
+        }
+    }
+
+    /// Keeps the batch from waiting for others that may follow it.
+    #[inline]
+    pub(crate) fn hurry(&mut self) {
+        if let Self::Software(posting) = self {
+            posting.hurry();
         }
     }
 
@@ -363,6 +391,13 @@ impl Incoming {
         match self {
             Self::Software(incoming) => incoming.addresses().peer,
             Self::RdmaCore(incoming) => incoming.peer,
+        }
+    }
+
+    pub(crate) fn local(&self) -> SocketAddr {
+        match self {
+            Self::Software(incoming) => incoming.addresses().local,
+            Self::RdmaCore(incoming) => incoming.local,
         }
     }
 

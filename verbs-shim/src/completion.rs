@@ -9,6 +9,15 @@ use crate::{Buffer, Buffers, Cause, Error, Kind, PostError, Result, Stag, fault}
 pub(crate) struct Ticket {
     pub(crate) id: u64,
     pub(crate) buffers: Buffers,
+    /// Where in them the request begins, if it is one piece of a transfer.
+    pub(crate) offset: usize,
+}
+
+impl Ticket {
+    #[inline]
+    pub(crate) fn new(id: u64, buffers: Buffers) -> Self {
+        Self { id, buffers, offset: 0 }
+    }
 }
 
 /// The end of a request, with its memory.

@@ -4,14 +4,17 @@ mod sleepers;
 
 use std::{
     os::fd::BorrowedFd,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
     time::{Duration, Instant},
 };
 
-use iwarp_rnic::{self as rnic, Notice};
+use iwarp_rnic::{self as rnic, DrivenBy, Notice};
 
 use self::sleepers::Sleepers;
-use crate::{Completion, Error, Event, Events, Result, backend, sync::Tasks};
+use crate::{Completion, Error, Event, Events, Result, backend, coop, sync::Tasks};
 
 /// How long a waiter polls before it sleeps: a few round trips, each cheaper than a wake-up.
 const SPIN: Duration = Duration::from_micros(50);
@@ -52,7 +55,7 @@ pub enum Wake {
 
 /// Where a back end reports on a completion queue.
 #[derive(Debug)]
-pub(crate) struct Notifier {
+struct Notifier {
     sleepers: Sleepers,
     tasks: Tasks,
     channel: Events<()>,
@@ -60,7 +63,7 @@ pub(crate) struct Notifier {
 }
 
 impl Notifier {
-    pub(crate) fn notify(&self, notice: Notice) {
+    fn notify(&self, notice: Notice) {
         if notice == Notice::Overflow {
             return self.events.push(Event::Overflow);
         }
@@ -75,7 +78,13 @@ impl CompletionQueue {
         let (channel, events) = (Events::new(), Events::new());
         let (sleepers, tasks) = Default::default();
         let notifier = Arc::new(Notifier { sleepers, tasks, channel, events });
-        Ok(Self { backend: backend::CompletionQueue::new(capacity, notifier.clone())?, notifier })
+        // The queues take the workers in turn.
+        static CREATED: AtomicU32 = AtomicU32::new(0);
+        let vector = DrivenBy::Vector(CREATED.fetch_add(1, Ordering::Relaxed));
+        let observer = notifier.clone();
+        let backend =
+            backend::CompletionQueue::new(capacity, vector, move |it| observer.notify(it))?;
+        Ok(Self { backend, notifier })
     }
 
     /// Takes the oldest completion, if there is one. Polling also moves the data of the queue's
@@ -114,6 +123,24 @@ impl CompletionQueue {
         self.notifier.sleepers.wait(deadline, || self.arm(Wake::Any), || self.poll())
     }
 
+    /// Takes the oldest completion, as a future for any executor. Cancelling it loses none.
+    pub async fn wait_async(&self) -> Result<Completion> {
+        coop::consume_budget().await;
+        let mut notified = None;
+        loop {
+            if let Some(completion) = self.poll() {
+                return Ok(completion);
+            }
+            match notified.take() {
+                Some(notified) => notified.await,
+                None => {
+                    notified = Some(self.notifier.tasks.listen());
+                    self.arm(Wake::Any)?;
+                }
+            }
+        }
+    }
+
     /// Clears the [descriptor](Self::descriptor), and asks that the next completion of the kind
     /// make it readable. Those that are already here do not, so poll once more before sleeping.
     pub fn arm(&self, wake: Wake) -> Result<()> {
@@ -123,11 +150,6 @@ impl CompletionQueue {
             Wake::Solicited => rnic::Wake::Solicited,
         });
         Ok(())
-    }
-
-    /// Ready when the completion that the queue is armed for has arrived.
-    pub(crate) fn listen(&self) -> event_listener::EventListener {
-        self.notifier.tasks.listen()
     }
 
     /// The queue's completion channel, for `poll` or an event loop. Do not read it.

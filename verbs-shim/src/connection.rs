@@ -2,32 +2,46 @@
 //! [`blocking`](crate::blocking) waits for.
 
 mod credit;
+mod driver;
+mod grant;
+mod inbox;
 mod listener;
+mod messages;
 mod options;
-mod pending;
+mod outbox;
+mod permit;
+mod quota;
+mod request;
+mod session;
+mod setup;
+mod terms;
+mod transfer;
+mod wait;
 
-use std::net::SocketAddr;
+use std::{fmt, net::SocketAddr, sync::Arc};
 
-use iwarp_rnic::{
-    lock_order,
-    sync::{Mutex, MutexGuard},
-};
+use iwarp_rnic::{self as rnic, Atomic, Waiter};
 
+pub(crate) use self::wait::Executor;
 use self::{
-    credit::{Channel, Terms},
-    pending::{Claim, Pending},
+    driver::Driver,
+    quota::Quota,
+    request::Topic,
+    session::Session,
+    terms::Terms,
+    transfer::{Transfer, Verb},
+    wait::Claim,
 };
 pub use self::{
-    listener::Listener,
+    grant::Grant,
+    listener::{Listener, Request},
     options::{ConnectionOptions, config_from_env},
+    permit::Permit,
 };
 use crate::{
-    Buffer, Buffers, Capacity, Completion, CompletionQueue, ConnectRequest, Error, Kind,
-    ProtectionDomain, QueuePair, RemoteRegion, Result, Status, Wake, Work,
+    Access, Buffer, Buffers, End, Error, ProtectionDomain, RemoteRegion, Result, Slice, rdma_core,
+    stats,
 };
-
-/// How many requests are with the device at once. More wait their turn.
-const DEPTH: u32 = 128;
 
 /// A connection whose peer is a `Connection` too, blocking or not.
 ///
@@ -35,8 +49,8 @@ const DEPTH: u32 = 128;
 /// takes `&self`, and any number of their futures may be in flight at once.
 ///
 /// # Cancellation
-/// Any future may be dropped. A message is then sent whole or not at all, none is lost to a
-/// dropped `recv`, and memory stays alive for as long as the device uses it.
+/// Any future may be dropped, and each says what that does. The connection goes on whether or not
+/// any is polled. The futures take part in tokio's budget, so a loop of ready ones starves no task.
 ///
 /// ```
 /// # #[cfg(feature = "tokio")] #[tokio::main(flavor = "current_thread")]
@@ -55,218 +69,246 @@ const DEPTH: u32 = 128;
 /// # Ok(()) }
 /// # #[cfg(not(feature = "tokio"))] fn main() {}
 /// ```
-#[derive(Debug)]
 pub struct Connection {
-    pair: QueuePair,
-    completions: CompletionQueue,
-    state: Mutex<lock_order::Connection, State>,
-    peer: SocketAddr,
+    driver: Arc<Driver>,
+    waiter: Waiter,
+    /// Its queue pair, if that is on a real device.
+    adapter: Arc<rdma_core::Members>,
+    executor: Executor,
+    domain: ProtectionDomain,
+    memory: Quota,
+    max_message: usize,
+    introduction: Introduction,
 }
 
+/// What is known of the peer from the start.
 #[derive(Debug)]
-struct State {
-    channel: Channel,
-    pending: Pending,
-    /// Whether a receive has been flushed, so that no message follows those that wait.
-    has_ended: bool,
+struct Introduction {
+    local: SocketAddr,
+    peer: SocketAddr,
+    terms: Terms,
+    private_data: Vec<u8>,
+}
+
+impl Introduction {
+    fn parse(local: SocketAddr, peer: SocketAddr, private_data: &[u8]) -> Result<Self> {
+        let (terms, private_data) = Terms::parse(private_data)?;
+        Ok(Self { local, peer, terms, private_data: private_data.to_vec() })
+    }
 }
 
 impl Connection {
-    fn new(domain: &ProtectionDomain, terms: Terms, peer: SocketAddr) -> Result<Self> {
-        let mut capacity = Capacity::new(DEPTH + credit::SPARE_SENDS, terms.receives());
-        capacity.sges = 1;
-        let completions = domain.device().completion_queue(capacity.sends + capacity.receives)?;
-        completions.backend.queue.forbid_spinning();
-        let mut pair = domain.queue_pair(&completions, &completions, capacity)?;
-        // It never overfills its queues, so a program could do nothing about a refused post.
-        pair.obeys_faults = false;
-        let (channel, pending) = (Channel::new(&pair, terms)?, Pending::default());
-        let state = Mutex::new(State { channel, pending, has_ended: false });
-        Ok(Self { pair, completions, state, peer })
-    }
-
-    /// Connects to the first of `addresses` that answers.
-    pub(crate) async fn to_any(
-        addresses: impl Iterator<Item = SocketAddr>,
-        options: &ConnectionOptions,
-    ) -> Result<Self> {
-        let mut first_error = None;
-        for peer in addresses {
-            match Self::to(peer, options).await {
-                Ok(connection) => return Ok(connection),
-                Err(error) => first_error.get_or_insert(error),
-            };
-        }
-        Err(first_error.unwrap_or_else(|| Error::invalid("the name has no address")))
-    }
-
-    async fn to(peer: SocketAddr, options: &ConnectionOptions) -> Result<Self> {
-        let terms = Terms::new(options)?;
-        let connection = Self::new(&options.domain_for(peer)?, terms, peer)?;
-        connection.pair.connect(peer, &options.config, &terms.encode())?;
-        let outcome = connection.pair.lifecycle.outcome.until(|outcome| outcome.of_set_up()).await;
-        let info = outcome.map_err(|end| Error::Connect { peer: Some(peer), end })?;
-        connection.state().channel.open(Terms::parse(&info.private_data)?);
-        Ok(connection)
-    }
-
-    /// It does not wait for the handshake, so that a slow peer keeps no other waiting.
-    fn accepting(
-        mut request: ConnectRequest,
-        domain: &ProtectionDomain,
-        [own, peers]: [Terms; 2],
-    ) -> Result<Self> {
-        let connection = Self::new(domain, own, request.peer())?;
-        connection.state().channel.open(peers);
-        connection.pair.accept(&mut request, &own.encode())?;
-        Ok(connection)
-    }
-
     /// The peer's address.
     pub fn peer(&self) -> SocketAddr {
-        self.peer
+        self.introduction.peer
+    }
+
+    /// This side's address.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.introduction.local
+    }
+
+    /// The peer's [`ConnectionOptions::private_data`].
+    pub fn private_data(&self) -> &[u8] {
+        &self.introduction.private_data
+    }
+
+    /// The longest message that both sides allow.
+    pub fn max_message(&self) -> usize {
+        self.max_message
     }
 
     /// Where to get buffers, and regions to offer to the peer.
     pub fn domain(&self) -> &ProtectionDomain {
-        self.pair.domain()
+        &self.domain
     }
 
-    /// Sends a message, once the peer has room for it. Messages arrive in the order in which their
-    /// sends finish.
+    /// What `iwarp stat` shows of it. Only the software device tells.
+    pub fn stats(&self) -> Result<stats::Connection> {
+        let stats = self.driver.with(|it| it.pair.backend.software().map(rnic::QueuePair::stats));
+        stats.ok_or(Error::Unsupported("figures"))
+    }
+
+    /// Sends a message, once the peer has room for it. Messages arrive in the order in which they
+    /// get that room.
+    ///
+    /// # Cancellation
+    /// The message is sent whole or not at all, and nothing tells which. In a `select!`, use
+    /// [`reserve`](Self::reserve).
     pub async fn send(&self, message: &[u8]) -> Result<()> {
-        let claim = self.until(|state| {
-            let has_room = state.pending.len() < DEPTH as usize;
-            let work = match state.has_ended {
-                true => Err(Error::Ended(self.pair.wait_ended())),
-                false => has_room.then(|| state.channel.prepare(message))?.transpose()?,
-            };
-            Some(work.and_then(|work| self.post(state, work)))
-        });
-        self.finish(claim.await??).await.map(drop)
+        self.check_message(message)?;
+        let start = |session: &mut Session| {
+            session
+                .has_room()
+                .map(|has_room| has_room.then(|| session.start_message(message)))
+                .transpose()
+        };
+        // Trying before the budget is asked keeps requests in the order of their first polls.
+        let id = match self.driver.with(start) {
+            Some(id) => id,
+            None => self.until(Topic::Room, start).await,
+        };
+        Claim::new(self, id?).result().await.map(drop)
+    }
+
+    /// Waits until the peer has room for a message, which the permit then sends without waiting.
+    ///
+    /// # Cancellation
+    /// Nothing is sent or kept.
+    pub async fn reserve(&self) -> Result<Permit<'_>> {
+        Permit::new(self).await
     }
 
     /// The next message, or `None` once the peer has closed the connection.
+    ///
+    /// # Cancellation
+    /// No message is lost.
     pub async fn recv(&self) -> Result<Option<Vec<u8>>> {
-        let next = self.until(|state| match state.channel.consume(&self.pair).transpose() {
-            Some(message) => Some(message.map(Some)),
-            None => state.has_ended.then(|| self.ending().map(|()| None)),
-        });
-        next.await?
+        let next = |session: &mut Session| match session.take_message() {
+            Some(message) => Some(Ok(Some(message))),
+            None => session.end_of_messages().map(|ending| ending.map(|()| None)),
+        };
+        self.until(Topic::Message, next).await
     }
 
-    /// Reads all of `source`.
+    /// The next message, if one waits. When no more can come, the error is [`Error::Ended`].
+    pub fn try_recv(&self) -> Result<Option<Vec<u8>>> {
+        self.driver.with(|session| match session.take_message() {
+            Some(message) => Ok(Some(message)),
+            None => {
+                session.end_of_messages().unwrap_or(Ok(())).and(session.check_end()).map(|()| None)
+            }
+        })
+    }
+
+    /// Reads all of `source`. If a peer that you do not trust has stated its length, check that or
+    /// set [`max_memory`](ConnectionOptions::max_memory).
+    ///
+    /// # Cancellation
+    /// As for [`read_into`](Self::read_into).
     pub async fn read(&self, source: RemoteRegion) -> Result<Buffer> {
-        let longest = self.domain().device().capabilities().max_message;
-        Error::check_limit("the length of the Read", source.len, longest.into())?;
-        self.read_into(self.domain().buffer(source.len as usize)?, source).await
+        drop(self.memory.charge(source.len)?);
+        Error::check_limit("the length of the Read", source.len, isize::MAX as u64)?;
+        self.read_into(self.domain.buffer(source.len as usize)?, source).await
     }
 
-    /// Fills `sink`, up to its length, from the start of `source`.
+    /// Fills `sink`, up to its length, from the start of `source`. To fill a vector of your own,
+    /// [adopt](ProtectionDomain::adopt) it.
+    ///
+    /// # Cancellation
+    /// A transfer that waits behind many others never begins. One that has begun goes on, and its
+    /// memory is dropped as soon as it ends. If the peer has stalled, [`abort`](Self::abort) ends it.
     pub async fn read_into(&self, sink: Buffer, source: RemoteRegion) -> Result<Buffer> {
-        self.perform(Work::read(sink, source)).await?.into_buffer()
+        self.fetch(Verb::Read, sink, source).await
     }
 
     /// Writes `bytes` to the start of `target`. They are in place before the peer gets any message
     /// that is sent afterwards.
+    ///
+    /// # Cancellation
+    /// As for [`read_into`](Self::read_into), so all the bytes are written or none.
     pub async fn write(&self, bytes: &[u8], target: RemoteRegion) -> Result<()> {
-        self.write_from(self.domain().buffer_from(bytes)?, target).await.map(drop)
+        self.write_from(self.domain.buffer_from(bytes)?, target).await.map(drop)
     }
 
-    /// The same without a copy. It hands the memory back.
+    /// The same without a copy, from one piece of memory or a list. It hands the memory back.
+    ///
+    /// # Cancellation
+    /// As for [`read_into`](Self::read_into).
     pub async fn write_from(
         &self,
         source: impl Into<Buffers>,
         target: RemoteRegion,
     ) -> Result<Buffers> {
-        Ok(self.perform(Work::write(source.into(), target)).await?.buffers)
+        self.transfer(Verb::Write, source.into(), target).await
     }
 
     /// Adds to the aligned word at the start of `target`, and returns its old value.
+    ///
+    /// # Cancellation
+    /// It may or may not take effect.
     pub async fn fetch_add(&self, target: RemoteRegion, add: u64) -> Result<u64> {
-        self.atomic(|result| Work::fetch_add(result, target, add)).await
+        self.atomic(target, Atomic::FetchAdd { add, mask: 0 }).await
     }
 
     /// Replaces the aligned word at the start of `target` with `swap` if it equals `compare`, and
     /// returns its old value.
+    ///
+    /// # Cancellation
+    /// It may or may not take effect.
     pub async fn compare_swap(&self, target: RemoteRegion, compare: u64, swap: u64) -> Result<u64> {
-        self.atomic(|result| Work::compare_swap(result, target, compare, swap)).await
+        let (compare_mask, swap_mask) = (u64::MAX, u64::MAX);
+        self.atomic(target, Atomic::CompareSwap { compare, compare_mask, swap, swap_mask }).await
     }
 
-    /// Finishes what has been posted, and waits for the peer to close too. Merely dropping the
-    /// connection also loses no message whose send has finished.
+    /// Opens `slice` to this connection's peer and to no other, whatever its memory's own key
+    /// allows. Only the slice of a [`Region`](crate::Region) can be opened to Writes and atomics,
+    /// and only the software device has grants.
+    pub fn grant(&self, slice: &Slice, access: Access) -> Result<Grant> {
+        Grant::new(self, slice, access)
+    }
+
+    /// Finishes what has been started, on either side, and waits for the peer to close too. It gives
+    /// up when that makes no progress for one [linger](crate::Timeouts::linger).
+    ///
+    /// Merely dropping the connection also loses no message, but ends its transfers.
+    ///
+    /// # Cancellation
+    /// The close goes on.
     pub async fn close(&self) -> Result<()> {
-        self.pair.disconnect();
-        self.pair.lifecycle.outcome.until(|outcome| outcome.end.as_ref().map(drop)).await;
-        self.ending()
+        self.driver.with(Session::close);
+        self.until(Topic::End, |session| session.result_of_close()).await
     }
 
-    fn ending(&self) -> Result<()> {
-        let end = self.pair.wait_ended();
-        if end.is_orderly() { Ok(()) } else { Err(Error::Ended(end)) }
+    /// Ends the connection now, without waiting for the peer. Whatever is unfinished fails, and the
+    /// memory of every transfer is let go.
+    pub fn abort(&self) {
+        self.driver.with(|session| session.pair.backend.abort(rnic::End::Aborted));
     }
 
-    async fn atomic(&self, work: impl FnOnce(Buffer) -> Work<'static>) -> Result<u64> {
+    /// Waits until the connection has ended, and returns why. Messages may still wait for `recv`.
+    ///
+    /// # Cancellation
+    /// It changes nothing.
+    pub async fn closed(&self) -> End {
+        self.until(Topic::End, |session| session.end()).await
+    }
+
+    fn check_message(&self, message: &[u8]) -> Result<()> {
+        let what = "the length of the message (see ConnectionOptions::max_message)";
+        Error::check_limit(what, message.len() as u64, self.max_message as u64)
+    }
+
+    async fn atomic(&self, target: RemoteRegion, atomic: Atomic) -> Result<u64> {
         let mut word = [0; size_of::<u64>()];
-        let result = self.perform(work(self.domain().buffer(word.len())?)).await?.into_buffer()?;
-        word.copy_from_slice(&result);
+        let result = self.fetch(Verb::Atomic(atomic), self.domain.buffer(word.len())?, target);
+        word.copy_from_slice(&result.await?);
         Ok(u64::from_ne_bytes(word))
     }
 
-    async fn perform(&self, work: Work<'static>) -> Result<Completion> {
-        let mut work = Some(work);
-        let claim = self.until(|state| {
-            let work = work.take_if(|_| state.pending.len() < DEPTH as usize)?;
-            Some(self.post(state, work))
-        });
-        self.finish(claim.await??).await
+    async fn fetch(&self, verb: Verb, sink: Buffer, source: RemoteRegion) -> Result<Buffer> {
+        let buffers = self.transfer(verb, sink.into(), source).await?;
+        Ok(buffers.into_buffers().next().expect("a transfer hands back what it was given"))
     }
 
-    fn post(&self, state: &mut State, work: Work<'_>) -> Result<Claim> {
-        state.pending.start(|id| Ok(self.pair.post(work.id(id))?))
+    async fn transfer(&self, verb: Verb, local: Buffers, remote: RemoteRegion) -> Result<Buffers> {
+        let transfer = Transfer::new(verb, local, remote, &self.domain, &self.memory)?;
+        Claim::new(self, self.driver.with(|it| it.start_transfer(transfer))).result().await
     }
+}
 
-    async fn finish(&self, claim: Claim) -> Result<Completion> {
-        let completion = self.until(|_| claim.take()).await?;
-        match completion.status {
-            Status::Flushed => Err(Error::Ended(self.pair.wait_ended())),
-            _ => completion.check().map(|()| completion),
-        }
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.driver.with(Session::abandon);
     }
+}
 
-    /// Waits until `check` finds something. Only completions change what it can find, and each
-    /// wakes every waiter, so none depends on another being polled.
-    async fn until<T>(&self, mut check: impl FnMut(&mut State) -> Option<T>) -> Result<T> {
-        let mut notified = None;
-        loop {
-            if let Some(found) = check(&mut *self.harvest()?) {
-                return Ok(found);
-            }
-            match notified.take() {
-                Some(notified) => notified.await,
-                None => {
-                    notified = Some(self.completions.listen());
-                    self.completions.arm(Wake::Any)?;
-                }
-            }
-        }
-    }
-
-    fn harvest(&self) -> Result<MutexGuard<'_, State>> {
-        let mut state = self.state();
-        while let Some(completion) = self.completions.poll() {
-            match (completion.kind, completion.status) {
-                (Kind::Receive, Status::Success) => {
-                    state.channel.arrived(completion.into_buffer()?, &self.pair)?;
-                }
-                (Kind::Receive, _) => state.has_ended = true,
-                _ => state.pending.finished(completion),
-            }
-        }
-        Ok(state)
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock()
+impl fmt::Debug for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Introduction { local, peer, .. } = &self.introduction;
+        f.debug_struct("Connection")
+            .field("local", local)
+            .field("peer", peer)
+            .finish_non_exhaustive()
     }
 }

@@ -202,6 +202,13 @@ impl Device {
         self.only_software("figures").map(iwarp_rnic::Device::stats)
     }
 
+    /// Lets up to `count` threads serve this process's connections while nobody polls them, in place
+    /// of what `IWARP_WORKERS` says. The default is 1, and the limit 64. Call it before making
+    /// connections: each stays with the worker that it has.
+    pub fn set_workers(&self, count: usize) -> Result<()> {
+        self.only_software("workers")?.set_workers(count).map_err(Error::from_rnic)
+    }
+
     /// Orders a fault, as `IWARP_FAULT` and `iwarp fault` do. It concerns the whole process, and
     /// connections that exist already too.
     ///

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use crate::{
     Access, Buffer, Capacity, CompletionQueue, Device, Pool, QueuePair, Region, Result,
-    SharedReceiveQueue, Window, backend,
+    SharedReceiveQueue, Slice, Window, backend,
 };
 
 /// A set of memory and queue pairs that may use each other. Clones are the same domain.
@@ -48,6 +48,29 @@ impl ProtectionDomain {
         let mut buffer = self.buffer(bytes.len())?;
         buffer.copy_from_slice(bytes);
         Ok(buffer)
+    }
+
+    /// Makes a buffer of `bytes` without a copy. Its length and capacity are the vector's length.
+    ///
+    /// ```
+    /// # let domain = iwarp::Device::software().protection_domain()?;
+    /// let mut buffer = domain.adopt(vec![0; 3])?;
+    /// buffer[1] = 7;
+    /// assert_eq!(buffer.into_vec(), [0, 7, 0]);
+    /// # Ok::<(), iwarp::Error>(())
+    /// ```
+    pub fn adopt(&self, bytes: Vec<u8>) -> Result<Buffer> {
+        Buffer::adopt(self, bytes)
+    }
+
+    /// Registers bytes that do not change, without a copy: a `Vec`, `Bytes`, an `Arc<[u8]>` or a
+    /// read-only file mapping. They can be sent, written to a peer, and
+    /// [granted](crate::blocking::Connection::grant) for its Reads.
+    ///
+    /// `owner` is dropped with the last slice and request. That may be on any thread, so its `drop`
+    /// should not block.
+    pub fn share(&self, owner: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Slice> {
+        Slice::read_only(self, owner)
     }
 
     /// `count` buffers of `len` bytes each, registered as one.

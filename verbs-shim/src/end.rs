@@ -1,21 +1,22 @@
-use std::{io, sync::Arc};
+use std::{
+    fmt,
+    io::{self, ErrorKind},
+    sync::Arc,
+};
 
 use iwarp_rnic as rnic;
 
 use crate::{Cause, ReadDepths, Wait};
 
 /// Why a connection ended, or never came about. Its text is one complete line.
-#[derive(Debug, Clone, thiserror::Error)]
+#[derive(Debug, Clone)]
 #[non_exhaustive]
 pub enum End {
     /// Either side disconnected in an orderly way.
-    #[error("the connection was closed")]
     Closed,
     /// This side's application ended the connection at once, as when it was not yet up.
-    #[error("the connection was ended on this side")]
     Aborted,
     /// The server refused.
-    #[error("the peer rejected the connection")]
     #[non_exhaustive]
     Rejected {
         /// What its application gave as the reason.
@@ -24,30 +25,24 @@ pub enum End {
         read_depths: Option<ReadDepths>,
     },
     /// The peer closed the connection too early.
-    #[error("the connection closed while waiting for {0}")]
     Interrupted(Wait),
     /// The peer took too long.
-    #[error("timed out waiting for {0}")]
     TimedOut(Wait),
     /// TCP failed, or a real device reported an error.
-    #[error("{0}")]
     Transport(Arc<io::Error>),
     /// A startup frame or the first FPDU was invalid, so no Terminate could be sent.
-    #[error("{reason}")]
     #[non_exhaustive]
     Mpa {
         /// What was wrong with it.
         reason: String,
     },
     /// This side found an error.
-    #[error("this side terminated the connection: {cause}")]
     #[non_exhaustive]
     TerminateSent {
         /// What the Terminate reports.
         cause: Cause,
     },
     /// The peer found an error.
-    #[error("the peer terminated the connection: {cause}")]
     #[non_exhaustive]
     TerminateReceived {
         /// What the Terminate reports.
@@ -55,10 +50,53 @@ pub enum End {
     },
 }
 
+impl fmt::Display for End {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Closed => f.write_str("the connection was closed"),
+            Self::Aborted => f.write_str("the connection was ended on this side"),
+            Self::Rejected { .. } => f.write_str("the peer rejected the connection"),
+            Self::Interrupted(wait) => write!(f, "the connection closed while waiting for {wait}"),
+            Self::TimedOut(wait) => write!(f, "timed out waiting for {wait}"),
+            Self::Transport(error) => write!(f, "{error}"),
+            Self::Mpa { reason } => f.write_str(reason),
+            Self::TerminateSent { cause } => {
+                write!(f, "this side terminated the connection: {cause}")
+            }
+            Self::TerminateReceived { cause } => {
+                write!(f, "the peer terminated the connection: {cause}")
+            }
+        }
+    }
+}
+
+// A derived source would be the `Arc`, which no caller can downcast to the `io::Error`.
+impl std::error::Error for End {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        match self {
+            Self::Transport(error) => Some(&**error),
+            _ => None,
+        }
+    }
+}
+
 impl End {
     /// Whether an application, on either side, chose to end the connection.
     pub fn is_orderly(&self) -> bool {
         matches!(self, Self::Closed | Self::Aborted)
+    }
+
+    pub(crate) fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Closed => ErrorKind::BrokenPipe,
+            Self::Aborted => ErrorKind::ConnectionAborted,
+            Self::Rejected { .. } => ErrorKind::ConnectionRefused,
+            Self::Interrupted(_) => ErrorKind::UnexpectedEof,
+            Self::TimedOut(_) => ErrorKind::TimedOut,
+            Self::Transport(error) => error.kind(),
+            Self::Mpa { .. } | Self::TerminateSent { .. } => ErrorKind::InvalidData,
+            Self::TerminateReceived { .. } => ErrorKind::ConnectionReset,
+        }
     }
 
     pub(crate) fn transport(error: io::Error) -> Self {

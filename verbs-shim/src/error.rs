@@ -1,4 +1,8 @@
-use std::{fmt, io, net::SocketAddr};
+use std::{
+    fmt,
+    io::{self, ErrorKind},
+    net::SocketAddr,
+};
 
 use crate::{Buffers, End, Status};
 
@@ -7,7 +11,8 @@ pub(crate) const PRIVATE_DATA_LEN: &str = "the length of the private data";
 /// The result of most calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a call failed. Its text is one complete line.
+/// Why a call failed. Its text is one complete line, which includes that of its
+/// [source](std::error::Error::source). It converts into an [`io::Error`] of the nearest kind.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -47,6 +52,7 @@ pub enum Error {
         /// The address that was asked for.
         address: SocketAddr,
         /// Why not.
+        #[source]
         cause: io::Error,
     },
     /// A connection never came about.
@@ -56,10 +62,11 @@ pub enum Error {
         /// The other side, if it is known.
         peer: Option<SocketAddr>,
         /// Why not.
+        #[source]
         end: End,
     },
     /// The connection is over.
-    #[error("{0}")]
+    #[error(transparent)]
     Ended(End),
     /// A request did not succeed.
     #[error("{0}")]
@@ -70,6 +77,29 @@ pub enum Error {
     /// The operating system or the device's driver refused.
     #[error(transparent)]
     Io(#[from] io::Error),
+    /// A blocking call has outlasted its [timeout](crate::blocking::Connection::set_timeout).
+    #[error("the call timed out")]
+    TimedOut,
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match error {
+            Error::Io(error) => return error,
+            Error::Limit { .. } | Error::Invalid(_) | Error::Setting(_) => ErrorKind::InvalidInput,
+            Error::QueueFull => ErrorKind::WouldBlock,
+            Error::Unsupported(_) => ErrorKind::Unsupported,
+            Error::Device { .. } => ErrorKind::NotFound,
+            Error::Listen { ref cause, .. } => cause.kind(),
+            Error::Connect { ref end, .. } | Error::Ended(ref end) => end.kind(),
+            Error::Failed(Status::Refused(cause)) if cause.is_protection_error() => {
+                ErrorKind::PermissionDenied
+            }
+            Error::Failed(_) => ErrorKind::ConnectionAborted,
+            Error::TimedOut => ErrorKind::TimedOut,
+        };
+        Self::new(kind, error)
+    }
 }
 
 fn with(peer: &Option<SocketAddr>) -> String {
@@ -117,7 +147,17 @@ impl fmt::Display for PostError {
     }
 }
 
-impl std::error::Error for PostError {}
+impl std::error::Error for PostError {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&self.error)
+    }
+}
+
+impl From<PostError> for io::Error {
+    fn from(refused: PostError) -> Self {
+        refused.error.into()
+    }
+}
 
 impl From<PostError> for Error {
     fn from(refused: PostError) -> Self {

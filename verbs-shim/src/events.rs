@@ -7,7 +7,7 @@ use std::{
 
 use iwarp_rnic::EventQueue;
 
-use crate::{ConnectionInfo, End, Result, sync::Tasks};
+use crate::{ConnectionInfo, End, Result, coop, sync::Tasks};
 
 /// Something that happened to a queue pair, a completion queue or a shared receive queue.
 #[derive(Debug, Clone)]
@@ -40,16 +40,26 @@ impl<E> Events<E> {
     }
 
     pub(crate) fn push(&self, event: E) {
-        self.push_for_threads(event);
-        self.tasks.wake_all();
+        self.push_quietly(event);
+        self.wake_tasks();
     }
 
-    /// The same for a queue that no task waits on, so that no waker runs.
-    pub(crate) fn push_for_threads(&self, event: E) {
+    /// The same for a caller that holds a lock, and [wakes the tasks](Self::wake_tasks) afterwards.
+    pub(crate) fn push_quietly(&self, event: E) {
         self.queue.push(event);
     }
 
-    pub(crate) async fn next_async(&self) -> E {
+    pub(crate) fn wake_tasks(&self) {
+        self.tasks.wake_all();
+    }
+
+    /// Takes the oldest, as a future for any executor. Cancelling it loses none.
+    pub async fn next_async(&self) -> E {
+        coop::consume_budget().await;
+        self.next_unbudgeted().await
+    }
+
+    pub(crate) async fn next_unbudgeted(&self) -> E {
         self.tasks.until(|| self.try_next()).await
     }
 

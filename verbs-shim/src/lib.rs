@@ -38,6 +38,7 @@ pub mod blocking;
 mod completion;
 mod completion_queue;
 mod connection;
+mod coop;
 mod device;
 mod domain;
 mod end;
@@ -56,7 +57,7 @@ mod work;
 
 pub use completion::{Completion, Status};
 pub use completion_queue::{CompletionQueue, Wake};
-pub use connection::{ConnectionOptions, config_from_env};
+pub use connection::{ConnectionOptions, Grant, Permit, config_from_env};
 pub use device::{Capabilities, Device};
 pub use domain::ProtectionDomain;
 pub use end::End;

@@ -1,6 +1,6 @@
 //! The two things that happen to a connection: it comes up, and it ends.
 
-use std::net::SocketAddr;
+use std::{fmt, net::SocketAddr};
 
 use crate::{End, Event, Events, ReadDepths, Revision, Rtr, sync::Watched};
 
@@ -40,11 +40,12 @@ pub struct Agreement {
     pub peer_read_depths: Option<ReadDepths>,
 }
 
-/// Where a back end reports on a queue pair's connection.
-#[derive(Debug)]
+/// Where a back end reports on a queue pair's connection. Once it holds no lock, it has to
+/// [announce](Self::announce) each report.
 pub(crate) struct Lifecycle {
     pub(crate) outcome: Watched<Outcome>,
     pub(crate) events: Events,
+    observer: Box<dyn Fn() + Send + Sync>,
 }
 
 #[derive(Debug, Default)]
@@ -61,14 +62,19 @@ impl Outcome {
 }
 
 impl Lifecycle {
-    pub(crate) fn new() -> Self {
-        Self { outcome: Watched::default(), events: Events::new() }
+    pub(crate) fn new(observer: impl Fn() + Send + Sync + 'static) -> Self {
+        Self { outcome: Watched::default(), events: Events::new(), observer: Box::new(observer) }
+    }
+
+    pub(crate) fn announce(&self) {
+        (self.observer)();
+        self.events.wake_tasks();
     }
 
     pub(crate) fn established(&self, info: ConnectionInfo) {
         self.outcome.update(|outcome| {
             outcome.info = Some(info.clone());
-            self.events.push_for_threads(Event::Established(info));
+            self.events.push_quietly(Event::Established(info));
         });
     }
 
@@ -77,7 +83,13 @@ impl Lifecycle {
             outcome.end = Some(end.clone());
             let event =
                 if outcome.info.is_some() { Event::Disconnected } else { Event::ConnectFailed };
-            self.events.push_for_threads(event(end));
+            self.events.push_quietly(event(end));
         });
+    }
+}
+
+impl fmt::Debug for Lifecycle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lifecycle").field("outcome", &self.outcome).finish_non_exhaustive()
     }
 }

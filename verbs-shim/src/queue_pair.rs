@@ -56,7 +56,7 @@ impl Default for Capacity {
 /// The [crate's example](crate) connects two.
 #[derive(Debug)]
 pub struct QueuePair {
-    backend: backend::QueuePair,
+    pub(crate) backend: backend::QueuePair,
     pub(crate) lifecycle: Arc<Lifecycle>,
     domain: ProtectionDomain,
     number: u32,
@@ -67,17 +67,28 @@ pub struct QueuePair {
 impl QueuePair {
     pub(crate) fn new(
         domain: &ProtectionDomain,
-        [sends, receives]: [&CompletionQueue; 2],
+        queues: [&CompletionQueue; 2],
         shared: Option<&SharedReceiveQueue>,
         capacity: Capacity,
     ) -> Result<Self> {
+        Self::observed(domain, queues.map(|queue| &queue.backend), shared, capacity, || ())
+    }
+
+    /// `observer` is called, with no lock held, after each of its [events](Self::events).
+    pub(crate) fn observed(
+        domain: &ProtectionDomain,
+        [sends, receives]: [&backend::CompletionQueue; 2],
+        shared: Option<&SharedReceiveQueue>,
+        capacity: Capacity,
+        observer: impl Fn() + Send + Sync + 'static,
+    ) -> Result<Self> {
         static NEXT_NUMBER: AtomicU32 = AtomicU32::new(1);
         let number = NEXT_NUMBER.fetch_add(1, Ordering::Relaxed);
-        let lifecycle = Arc::new(Lifecycle::new());
+        let lifecycle = Arc::new(Lifecycle::new(observer));
         let parts = backend::Parts {
             domain,
-            sends: &sends.backend,
-            receives: &receives.backend,
+            sends,
+            receives,
             shared: shared.map(|shared| &shared.backend),
             capacity: rnic::Capacity {
                 sends: capacity.sends,
@@ -180,6 +191,20 @@ impl QueuePair {
         submit_receive(&self.domain, id, buffers.into(), post)
     }
 
+    /// Posts a signaled request that somebody is about to wait for.
+    #[inline]
+    pub(crate) fn post_at_once(
+        &self,
+        operation: rnic::Operation,
+        payload: rnic::Payload<'_>,
+        ticket: Ticket,
+    ) -> Result<(), PostError> {
+        let action = rnic::Action::Transfer(operation, payload);
+        let mut posting = self.backend.posting();
+        posting.hurry();
+        posting.send_last(rnic::WorkRequest { action, signaled: true, fence: false, wr_id: ticket })
+    }
+
     #[inline]
     fn admit(&self, call: Call, ticket: &mut Ticket) -> Result<(), PostError> {
         if self.obeys_faults { backend::admit_post(call, ticket) } else { Ok(()) }
@@ -229,7 +254,7 @@ pub(crate) fn submit_receive(
 ) -> Result<(), PostError> {
     let mut sges = Sges::new();
     match buffers.describe(domain, Use::Receive, &mut sges) {
-        Ok(_) => post(&sges, Ticket { id, buffers }),
+        Ok(_) => post(&sges, Ticket::new(id, buffers)),
         Err(error) => Err(PostError { error, buffers }),
     }
 }

@@ -37,7 +37,6 @@ impl Tasks {
 pub(crate) struct Watched<T> {
     value: Mutex<lock_order::Watched, T>,
     changed: Condvar,
-    tasks: Tasks,
 }
 
 impl<T> Watched<T> {
@@ -48,12 +47,6 @@ impl<T> Watched<T> {
     pub(crate) fn update(&self, change: impl FnOnce(&mut T)) {
         change(&mut self.value.lock());
         self.changed.notify_all();
-        self.tasks.wake_all();
-    }
-
-    /// Like [`wait_for`](Self::wait_for), for a task.
-    pub(crate) async fn until<R>(&self, check: impl Fn(&T) -> Option<R>) -> R {
-        self.tasks.until(|| self.get(&check)).await
     }
 
     /// Waits until `check` finds something.

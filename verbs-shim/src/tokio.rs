@@ -1,11 +1,14 @@
-//! Connections as futures, on any device. Nothing spins: the device's own thread wakes the task.
+//! Connections as futures, on any device.
+//!
+//! While answers come within 100 µs, one waiting task polls for all the connections that its thread
+//! has made, and yields in between. Otherwise nothing spins: the device's own thread wakes the task.
 //!
 //! [`Connection`] has an example.
 
 use ::tokio::net::{ToSocketAddrs, lookup_host};
 
-pub use crate::connection::{Connection, Listener};
-use crate::{ConnectionOptions, Result};
+pub use crate::connection::{Connection, Listener, Request};
+use crate::{ConnectionOptions, Result, connection::Executor};
 
 impl Connection {
     /// Connects to a [`Listener`], with the options that the environment sets.
@@ -13,13 +16,13 @@ impl Connection {
         Self::connect_with(address, &ConnectionOptions::from_env()?).await
     }
 
-    /// Connects to a [`Listener`].
+    /// Connects to a [`Listener`]. Cancelling it gives the attempt up.
     pub async fn connect_with(
         address: impl ToSocketAddrs,
         options: &ConnectionOptions,
     ) -> Result<Self> {
         let addresses: Vec<_> = lookup_host(address).await?.collect();
-        Self::to_any(addresses.into_iter(), options).await
+        Self::to_any(addresses.into_iter(), options, Executor::Shared).await
     }
 }
 
@@ -34,6 +37,6 @@ impl Listener {
         address: impl ToSocketAddrs,
         options: &ConnectionOptions,
     ) -> Result<Self> {
-        Self::on_any(lookup_host(address).await?, options)
+        Self::on_any(lookup_host(address).await?, options, Executor::Shared)
     }
 }

@@ -98,7 +98,7 @@ enum What<'a> {
     Wrong(&'static str),
 }
 
-fn place(remote: RemoteRegion) -> Remote {
+pub(crate) fn place(remote: RemoteRegion) -> Remote {
     Remote { stag: remote.key, offset: remote.address }
 }
 
@@ -183,7 +183,7 @@ impl<'a> Work<'a> {
     /// Opens `slice`, of a region with [`Access::BIND`], to this queue pair's peer through an
     /// unbound window. Also returns what to tell the peer, in a Send that is posted after this.
     pub fn bind(window: &'a Window, slice: &Slice, access: Access) -> (Self, RemoteRegion) {
-        let (origin, key) = (slice.origin(), window.next_key());
+        let (origin, key) = (slice.origin(), window.backend.fresh_key());
         let binding = Binding {
             window: &window.backend,
             key,
@@ -193,11 +193,13 @@ impl<'a> Work<'a> {
             base: origin.address,
             access: access.rights(),
         };
-        let remote = RemoteRegion { address: origin.address, len: slice.len() as u64, key };
+        let remote =
+            RemoteRegion { address: origin.address, len: slice.len() as u64, key: key.stag() };
         (Self::new(What::Bind(binding), ()), remote)
     }
 
-    /// Revokes the key of a bound window, or of a region with [`Access::INVALIDATE`].
+    /// Revokes the key of a bound window, or of a region with [`Access::INVALIDATE`]. It also
+    /// succeeds if the key is invalid already, as when the peer has just given it back.
     pub fn invalidate(key: Stag) -> Self {
         Self::new(What::Invalidate(key), ())
     }
@@ -268,7 +270,7 @@ impl<'a> Work<'a> {
                 action,
                 signaled,
                 fence: fenced,
-                wr_id: Ticket { id, buffers },
+                wr_id: Ticket::new(id, buffers),
             }),
             Err(error) => Err(PostError { error, buffers }),
         }

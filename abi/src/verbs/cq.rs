@@ -7,8 +7,8 @@ use std::{
 };
 
 use iwarp_rnic::{
-    CompletionQueue, Device, EventQueue, Notice, Wake, fault::Call, limits, lock_order, log,
-    sync::Mutex,
+    CompletionQueue, Device, DrivenBy, EventQueue, Notice, Wake, fault::Call, limits, lock_order,
+    log, sync::Mutex,
 };
 use iwarp_sys::*;
 
@@ -100,8 +100,10 @@ pub(crate) unsafe extern "C" fn ibv_create_cq(
         let (source, is_exact) =
             (EventSource::new(&parent), !parent.settings.semantics.rounds_sizes_up());
         let (subject, notices) = (source.clone(), shared.as_ref().map(|it| it.notices.clone()));
-        let queue = Device::get().create_cq(capacity, vector as u32, move |notice| {
-            match (notice, &notices) {
+        let queue = Device::get().create_cq(
+            capacity,
+            DrivenBy::Vector(vector as u32),
+            move |notice| match (notice, &notices) {
                 (Notice::Overflow, _) => {
                     if is_exact {
                         log::warn(None, EXACT_SIZE);
@@ -110,8 +112,8 @@ pub(crate) unsafe extern "C" fn ibv_create_cq(
                 }
                 (_, Some(notices)) => notices.push_about(&subject.notified, subject.clone()),
                 (_, None) => {}
-            }
-        })?;
+            },
+        )?;
         if process::mimics_roce() {
             queue.count_always();
         }

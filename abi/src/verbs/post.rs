@@ -5,7 +5,7 @@ use std::{ffi::c_int, io::IoSlice, ptr};
 use arrayvec::ArrayVec;
 use iwarp_rnic::{
     Access, Action, Atomic, Binding, Destination, Error, Operation, Payload, Refused, Remote, Sge,
-    Stag, WorkRequest, fault::Call, limits,
+    Stag, WindowKey, WorkRequest, fault::Call, limits,
 };
 use iwarp_sys::*;
 
@@ -256,7 +256,7 @@ unsafe fn binding<'a>(window: &'a Mw, wr: &ibv_send_wr) -> Result<Binding<'a>> {
     let ibv_mw_bind_info { mr, addr, length, mw_access_flags: flags } = wr.bind_mw.bind_info;
     Ok(Binding {
         window: &window.0,
-        key: Stag(wr.bind_mw.rkey),
+        key: WindowKey::Chosen(Stag(wr.bind_mw.rkey)),
         // SAFETY: a bind names a region that is registered, or null.
         region: Stag(unsafe { input(mr) }?.lkey),
         address: addr,

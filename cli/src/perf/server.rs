@@ -60,7 +60,7 @@ impl Server {
                     }
                 }
                 Err(error) => {
-                    output::note(format_args!("{peer}: {error:#}"));
+                    output::note(format_args!("{peer}: {}", output::explain(&error)));
                     failures += 1;
                 }
             }

@@ -19,6 +19,7 @@ impl<T> Stream<T> {
     ) -> Result<(), Cause> {
         let read = self.requester.oldest(true).ok_or(Cause::UNEXPECTED_OPCODE)?;
         read.arrived += len;
+        self.fetched += u64::from(len);
         if last {
             if !mem::take(&mut self.inbound.response).covers(read.len) {
                 return Err(Cause::STREAM_CATASTROPHE);

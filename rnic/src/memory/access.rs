@@ -1,6 +1,6 @@
 //! Who may use which registered bytes. [`Scope::rights`] alone decides that.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use iwarp_rdmap::{Grant, Revoked, Stag, ddp::TaggedBuffer};
 
@@ -28,6 +28,8 @@ pub(crate) enum Key {
 pub(crate) struct Scope {
     pub(crate) pd: Pd,
     pub(super) stream: StreamId,
+    /// Lives from the first bind of a window to the end of the stream.
+    binds: Option<Arc<()>>,
     /// The QP's access flags, which limit what any region grants the peer.
     pub(crate) remote_rights: Access,
     cache: Cache,
@@ -35,7 +37,23 @@ pub(crate) struct Scope {
 
 impl Scope {
     pub(crate) fn new(pd: Pd) -> Self {
-        Self { pd, stream: StreamId::new(), remote_rights: Access::all(), cache: Cache::default() }
+        let (stream, remote_rights) = (StreamId::new(), Access::all());
+        Self { pd, stream, binds: None, remote_rights, cache: Cache::default() }
+    }
+
+    /// Tells a window whether the stream that it is bound to lasts.
+    pub(super) fn watch_stream(&mut self) -> Weak<()> {
+        Arc::downgrade(self.binds.get_or_insert_default())
+    }
+
+    /// Frees its windows for other streams.
+    pub(crate) fn end_stream(&mut self) {
+        self.binds = None;
+    }
+
+    /// Whether `key` names anything, in any PD.
+    pub(crate) fn is_valid(&mut self, key: Stag) -> bool {
+        self.cache.find(self.pd.keys(), key).is_some()
     }
 
     /// What `key` names if it is valid, and the rights that it gives here. It gives none, not even

@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
 };
 
-use iwarp_rdmap::Stag;
+use iwarp_rdmap::{Revoked, Stag};
 
 use crate::{
     error::Error,
@@ -112,6 +112,17 @@ impl KeyTable {
 
     pub(super) fn publish(&self, mapping: Arc<Mapping>) {
         self.freeze().slots.insert(index(mapping.key), Some(mapping));
+    }
+
+    /// Gives up the index of `old` for that of the mapping's key, unless another has that.
+    pub(super) fn replace(&self, old: Stag, mapping: &Arc<Mapping>) -> Result<(), Revoked> {
+        let (slots, new) = (&mut self.freeze().slots, index(mapping.key));
+        if new != index(old) && slots.contains_key(&new) {
+            return Err(Revoked);
+        }
+        slots.remove(&index(old));
+        slots.insert(new, Some(mapping.clone()));
+        Ok(())
     }
 
     pub(super) fn release(&self, key: Stag) {

@@ -1,6 +1,10 @@
 //! Memory windows of type 2: a part of a region, granted to one stream until it is invalidated.
 
-use std::sync::Arc;
+use std::{
+    mem,
+    ops::Range,
+    sync::{Arc, Weak},
+};
 
 use iwarp_rdmap::{Revoked, Stag};
 
@@ -29,8 +33,11 @@ pub struct Window {
 #[derive(Debug)]
 enum State {
     Unused,
-    /// It is free again once the mapping is revoked.
-    Bound(Arc<Mapping>),
+    /// It is free again once the mapping is revoked, or its stream has ended.
+    Bound {
+        mapping: Arc<Mapping>,
+        stream: Weak<()>,
+    },
     Dropped,
 }
 
@@ -41,19 +48,64 @@ impl Window {
         Ok(Self { key: pd.keys().reserve()?, pd: pd.clone(), state })
     }
 
-    /// Its first key. Each binding chooses the low byte anew.
+    /// One that is bound from the start, under its first key, to a `range` of the region `lkey`.
+    pub(crate) fn granted(
+        scope: &mut Scope,
+        lkey: Stag,
+        range: Range<u64>,
+        access: Access,
+    ) -> Result<Self, Error> {
+        let (window, len) = (Self::new(&scope.pd)?, (range.end - range.start) as usize);
+        let needed = local_right_for(access);
+        let (region, offset) = scope.resolve(Key::Local(lkey), range.start, len, needed)?;
+        let (region, place) = (region.clone(), (offset, len));
+        let mapping =
+            Mapping::window(&region, place, window.key, range.start, access, scope.stream);
+        let mapping = Arc::new(mapping);
+        scope.pd.keys().publish(mapping.clone());
+        *window.state.lock() = State::Bound { mapping, stream: scope.watch_stream() };
+        Ok(window)
+    }
+
+    /// Its first key.
     pub fn key(&self) -> Stag {
         self.key
+    }
+
+    /// A key for a binding, which comes again no sooner than a region's does.
+    pub fn fresh_key(&self) -> WindowKey {
+        WindowKey::Fresh(self.pd.keys().unlisted())
     }
 }
 
 impl Drop for Window {
     fn drop(&mut self) {
-        let state = std::mem::replace(&mut *self.state.lock(), State::Dropped);
-        if let State::Bound(mapping) = state {
-            mapping.revoke_and_wait();
-        }
-        self.pd.keys().release(self.key);
+        let state = mem::replace(&mut *self.state.lock(), State::Dropped);
+        let key = match state {
+            State::Bound { mapping, .. } => {
+                mapping.revoke_and_wait();
+                mapping.key
+            }
+            State::Unused | State::Dropped => self.key,
+        };
+        self.pd.keys().release(key);
+    }
+}
+
+/// The key that a binding gives its window.
+#[derive(Debug, Clone, Copy)]
+pub enum WindowKey {
+    /// The window's first, with a low byte of the program's choice.
+    Chosen(Stag),
+    /// One from [`Window::fresh_key`].
+    Fresh(Stag),
+}
+
+impl WindowKey {
+    /// What the peer presents.
+    pub fn stag(self) -> Stag {
+        let (Self::Chosen(stag) | Self::Fresh(stag)) = self;
+        stag
     }
 }
 
@@ -62,8 +114,8 @@ impl Drop for Window {
 pub struct Binding<'a> {
     /// The window, which must be unbound when the request's turn comes.
     pub window: &'a Window,
-    /// Its new key, which may differ from the first in the low byte only.
-    pub key: Stag,
+    /// Its new key.
+    pub key: WindowKey,
     /// The key of a region with [`Access::BIND`].
     pub region: Stag,
     /// The address of the first byte within the region.
@@ -76,12 +128,18 @@ pub struct Binding<'a> {
     pub access: Access,
 }
 
+/// What a region needs for a window to give the peer `access`.
+fn local_right_for(access: Access) -> Access {
+    if access.intersects(Access::ANY_WRITE) { Access::LOCAL_WRITE } else { Access::empty() }
+}
+
 /// A binding that has passed its checks, and waits for its turn in the send queue.
 #[derive(Debug)]
 pub(crate) struct PendingBind {
     state: Arc<Mutex<lock_order::Window, State>>,
     region: Arc<Mapping>,
     range: (usize, usize),
+    first_key: Stag,
     key: Stag,
     base: u64,
     access: Access,
@@ -90,30 +148,43 @@ pub(crate) struct PendingBind {
 impl PendingBind {
     pub(crate) fn new(binding: Binding<'_>, scope: &mut Scope) -> Result<Self, Error> {
         let Binding { window, key, region, address, len, base, access } = binding;
-        if window.pd.id() != scope.pd.id() || keys::index(key) != keys::index(window.key) {
+        let is_foreign =
+            matches!(key, WindowKey::Chosen(key) if keys::index(key) != keys::index(window.key));
+        let (first_key, key) = (window.key, key.stag());
+        if window.pd.id() != scope.pd.id() || is_foreign {
             return Err(Error::UnknownKey(key));
         }
-        let writes = access.intersects(Access::ANY_WRITE);
-        let needed = if writes { Access::BIND | Access::LOCAL_WRITE } else { Access::BIND };
+        let needed = Access::BIND | local_right_for(access);
         let (mapping, offset) = scope.resolve(Key::Local(region), address, len, needed)?;
         let (state, region) = (window.state.clone(), mapping.clone());
-        Ok(Self { state, region, range: (offset, len), key, base, access })
+        Ok(Self { state, region, range: (offset, len), first_key, key, base, access })
     }
 
-    pub(crate) fn execute(&self, scope: &Scope) -> Result<(), Revoked> {
+    /// Whether its window or its region has been dropped since it was posted.
+    pub(crate) fn is_moot(&self) -> bool {
+        matches!(*self.state.lock(), State::Dropped) || !self.region.is_valid()
+    }
+
+    pub(crate) fn execute(&self, scope: &mut Scope) -> Result<(), Revoked> {
         let mut state = self.state.lock();
-        match &*state {
+        let old_key = match &*state {
             State::Dropped => return Err(Revoked),
-            State::Bound(mapping) if mapping.is_valid() => return Err(Revoked),
-            State::Bound(_) | State::Unused if !self.region.is_valid() => return Err(Revoked),
-            State::Bound(_) | State::Unused => {}
-        }
+            _ if !self.region.is_valid() => return Err(Revoked),
+            State::Bound { mapping, stream } if mapping.is_valid() && stream.strong_count() > 0 => {
+                return Err(Revoked);
+            }
+            State::Bound { mapping, .. } => {
+                mapping.revoke();
+                mapping.key
+            }
+            State::Unused => self.first_key,
+        };
         let access = self.access | Access::INVALIDATE;
         let mapping =
             Mapping::window(&self.region, self.range, self.key, self.base, access, scope.stream);
         let mapping = Arc::new(mapping);
-        scope.pd.keys().publish(mapping.clone());
-        *state = State::Bound(mapping);
+        scope.pd.keys().replace(old_key, &mapping).inspect_err(|_| mapping.revoke())?;
+        *state = State::Bound { mapping, stream: scope.watch_stream() };
         Ok(())
     }
 }

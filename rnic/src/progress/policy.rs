@@ -78,7 +78,7 @@ pub(crate) const SPIN_LOOKS: u32 = 400;
 /// How many looks at a ring take about as long as one system call.
 pub(crate) const RING_LOOKS: u32 = 32;
 /// On how many connections in shared memory the worker spins at once.
-pub(crate) const SPUN_ON: usize = 16;
+pub(crate) const SPUN_ON: usize = 128;
 /// How many successes are remembered: enough to outlast a peer's hiccup or two.
 pub(crate) const SPIN_MAX_CREDIT: i32 = 64;
 /// A failed spin cancels this many successes, and twice as many each further time. So traffic that
@@ -87,6 +87,17 @@ pub(crate) const SPIN_MIN_PENALTY: i32 = 8;
 pub(crate) const SPIN_MAX_PENALTY: i32 = 4096;
 /// A spin that was preempted and took longer than this has waited out another thread's time slice.
 pub(crate) const TIME_SLICE: Duration = Duration::from_micros(600);
+
+// LEAD: of the threads and tasks that wait for the connections of a group, one polls for all.
+
+/// How many polls it makes before it lets other tasks run: about a round trip in shared memory.
+pub(crate) const LEAD_LOOKS: u32 = 16;
+/// It gives up when no connection has had input for so long, which is what a few wake-ups cost.
+pub(crate) const LEAD_IDLE: Duration = Duration::from_micros(100);
+/// And after so long in any case, so that bulk transfers are left to the worker.
+pub(crate) const LONGEST_LEAD: Duration = Duration::from_millis(2);
+/// In place of [`LONGEST_CHECK`], since others may be asleep when a leader turns to other work.
+pub(crate) const GROUP_CHECK: Duration = Duration::from_millis(1);
 
 // COALESCE: posts that follow each other closely share a system call. Without this, the rate of
 // 64 B Writes is that of bare TCP, a tenth.

@@ -35,6 +35,7 @@ pub(crate) struct Poller {
     handover: Handover,
     workers: Arc<Workers>,
     vector: u32,
+    longest_check: Duration,
     /// Consecutive polls that have found neither a completion nor input.
     empty_polls: AtomicU32,
     /// Consecutive polls that were dense, since the CQ was last armed.
@@ -64,6 +65,12 @@ struct State {
     backoff_ends: Option<Instant>,
 }
 
+/// What a poll has found.
+pub(crate) struct Polled {
+    pub(crate) has_completions: bool,
+    pub(crate) has_received: bool,
+}
+
 impl Poller {
     pub(crate) fn new(workers: Arc<Workers>, vector: u32) -> Self {
         Self {
@@ -71,6 +78,7 @@ impl Poller {
             handover: Handover::default(),
             workers,
             vector,
+            longest_check: policy::LONGEST_CHECK,
             empty_polls: 0.into(),
             dense_polls: 0.into(),
             last_poll: clock::nanos().into(),
@@ -81,6 +89,10 @@ impl Poller {
             sleeps: false.into(),
             has_one_member: false.into(),
         }
+    }
+
+    pub(super) fn checked_every(self, longest_check: Duration) -> Self {
+        Self { longest_check, ..self }
     }
 
     /// The one that its completion vector chooses.
@@ -129,16 +141,16 @@ impl Poller {
         self.state.lock().members.set_interest(token, interest)
     }
 
-    /// Gives a turn to the members that may have something to do, and returns whether the CQ then
+    /// Gives a turn to the members that may have something to do, and then asks whether the CQ
     /// `has_completions`.
     #[inline]
-    pub(crate) fn poll(self: &Arc<Self>, has_completions: impl FnOnce() -> bool) -> bool {
+    pub(crate) fn poll(self: &Arc<Self>, has_completions: impl FnOnce() -> bool) -> Polled {
         let mut due = Due::new();
         // If the state stays locked or the poll set fails, the next check has the worker return.
         let Some(Ok(())) = self.state.try_lock().map(|mut state| state.members.choose(&mut due))
         else {
             thread::yield_now();
-            return has_completions();
+            return Polled { has_completions: has_completions(), has_received: false };
         };
         let may_park = self.handover.stands_aside();
         let (began, was_away) = self.begin_poll();
@@ -166,7 +178,7 @@ impl Poller {
         if dense == DENSE_POLLS && !may_park && !self.handover.is_armed() {
             self.stand_aside(clock::now());
         }
-        has_found
+        Polled { has_completions: has_found, has_received }
     }
 
     #[cold]
@@ -240,6 +252,14 @@ impl Poller {
         self.for_each_to_unpark(|member| member.unpark());
     }
 
+    /// Has the worker return, if it stands aside.
+    pub(super) fn hand_back(&self) {
+        if self.handover.stands_aside() {
+            self.handover.end();
+        }
+        self.unpark_all();
+    }
+
     fn for_each_to_unpark(&self, mut unpark: impl FnMut(&dyn Member)) {
         while let Some(token) = self.handover.next_to_unpark() {
             let member = self.state.lock().members.get(token);
@@ -292,7 +312,7 @@ impl Handler for Poller {
         check.clear_deadline();
         let is_sparse = time_away > state.interval / 2;
         if self.handover.stands_aside() && has_polled && !is_sparse {
-            state.interval = policy::LONGEST_CHECK.min(state.interval * 2);
+            state.interval = self.longest_check.min(state.interval * 2);
             state.backoff /= 2;
             check.wake_by(now + state.interval);
             let crowd = state.members.crowd();

@@ -42,13 +42,17 @@ impl Workers {
         self.count.store(count, Ordering::Relaxed);
     }
 
+    pub(crate) fn count(&self) -> usize {
+        self.count.load(Ordering::Relaxed)
+    }
+
     /// The first.
     pub(crate) fn get(&self) -> io::Result<Arc<Worker>> {
         self.for_vector(0)
     }
 
     pub(crate) fn for_vector(&self, vector: u32) -> io::Result<Arc<Worker>> {
-        let index = vector as usize % self.count.load(Ordering::Relaxed);
+        let index = vector as usize % self.count();
         let slot = &mut self.started.lock()[index];
         if let Some(worker) = slot.as_ref().filter(|worker| worker.is_ours()) {
             return Ok(worker.clone());

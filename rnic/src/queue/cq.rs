@@ -10,7 +10,7 @@ use crate::{
     context::Context,
     error::Error,
     limits, lock_order, log,
-    progress::poller::Poller,
+    progress::{group::PollGroup, poller::Poller},
     queue::{
         fifo::{Fifo, Sequence},
         wc::{Status, WorkCompletion},
@@ -27,7 +27,8 @@ use crate::{
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Notice {
-    /// The completion that it was [armed](CompletionQueue::arm) for has arrived.
+    /// The completion that it was [armed](CompletionQueue::arm) for has arrived. The CQ of a
+    /// [`PollGroup`] tells of each that finds it empty.
     Completion,
     /// It was full. The completion is kept all the same, and its connection ends.
     Overflow,
@@ -66,16 +67,31 @@ struct State<T> {
     unannounced: [Sequence; 2],
     /// Whether that needs no post.
     counts_always: bool,
+    is_in_group: bool,
+}
+
+/// Who drives the connections of a CQ.
+#[derive(Debug, Clone, Copy)]
+pub enum DrivenBy<'a> {
+    /// Its own pollers, and the worker that this completion vector chooses.
+    Vector(u32),
+    /// A group. Such a CQ is never armed, and its observer has to [take](CompletionQueue::take) all
+    /// that it holds.
+    Group(&'a PollGroup),
 }
 
 impl<T: Send + 'static> CompletionQueue<T> {
     pub(crate) fn new(
         context: &Context,
         capacity: u32,
-        vector: u32,
+        driven_by: DrivenBy<'_>,
         observer: impl Fn(Notice) + Send + Sync + 'static,
     ) -> Result<Self, Error> {
         check_capacity(capacity)?;
+        let poller = match driven_by {
+            DrivenBy::Vector(vector) => Arc::new(Poller::new(context.workers.clone(), vector)),
+            DrivenBy::Group(group) => group.poller().clone(),
+        };
         Ok(Self(Arc::new_cyclic(|itself: &Weak<Shared<T>>| Shared {
             state: Mutex::new(State {
                 entries: Fifo::default(),
@@ -83,11 +99,12 @@ impl<T: Send + 'static> CompletionQueue<T> {
                 armed: None,
                 unannounced: Default::default(),
                 counts_always: false,
+                is_in_group: matches!(driven_by, DrivenBy::Group(_)),
             }),
             pushed: AtomicU64::new(0),
             polled: AtomicU64::new(0),
             has_early_post: AtomicBool::new(false),
-            poller: Arc::new(Poller::new(context.workers.clone(), vector)),
+            poller,
             observer: Box::new(observer),
             entry: context.registry.enter(itself.clone()),
         })))
@@ -113,7 +130,7 @@ impl<T> CompletionQueue<T> {
         let poller = &self.0.poller;
         if !self.is_empty() {
             poller.found_completions();
-        } else if !poller.poll(|| !self.is_empty()) {
+        } else if !poller.poll(|| !self.is_empty()).has_completions {
             return 0;
         }
         let mut state = self.0.state.lock();
@@ -128,6 +145,15 @@ impl<T> CompletionQueue<T> {
             poller.spin_for_write();
         }
         count
+    }
+
+    /// Takes the oldest completion, and drives nothing.
+    #[inline]
+    pub fn take(&self) -> Option<WorkCompletion<T>> {
+        let mut state = (!self.is_empty()).then(|| self.0.state.lock())?;
+        let completion = state.entries.pop();
+        self.0.polled.store(state.entries.gone().0, Ordering::Release);
+        completion
     }
 
     /// Asks for one [`Notice::Completion`], for a completion that has yet to arrive. The
@@ -198,7 +224,7 @@ impl<T> CompletionQueue<T> {
         } else if state.counts_always || self.0.has_early_post.load(Ordering::Relaxed) {
             state.unannounced[..=usize::from(urgent)].fill(sequence);
         }
-        (sequence, Pushed { wakes, len, capacity })
+        (sequence, Pushed { wakes: wakes || state.is_in_group && len == 0, len, capacity })
     }
 
     #[inline]

@@ -138,13 +138,24 @@ impl<T> Connection<T> {
             link.receive(&mut self.protocol, &mut self.host);
             link.transmit(&mut self.protocol, &mut self.host);
         }
-        if self.protocol.deadline(|| now).is_some_and(|deadline| deadline <= now) {
+        let is_due = self.protocol.deadline(|| now).is_some_and(|deadline| deadline <= now);
+        if is_due {
             // What has arrived in time counts, even if nobody has read it yet.
             link.receive(&mut self.protocol, &mut self.host);
+        }
+        self.note_delivery();
+        if is_due {
             self.protocol.handle_timeout(now);
         }
         self.count();
         self.send_and_update();
+    }
+
+    /// Tells a protocol that is closing how far its bytes have got.
+    pub(crate) fn note_delivery(&mut self) {
+        if let Some(link) = self.link.as_ref().filter(|_| self.protocol.stage() == Stage::Closing) {
+            self.protocol.note_delivery(link.carrier.path().undelivered(), clock::now());
+        }
     }
 
     /// Delivers the Sends that have been held for want of a receive.
@@ -291,6 +302,7 @@ impl<T> Connection<T> {
         }
         self.host.session.reports_peer_loss |= self.protocol.stream().has_failed_request()
             || !self.protocol.end().is_some_and(is_peer_loss);
+        self.host.scope.end_stream();
         let unsent = link.as_mut().and_then(Link::take_unsent);
         let rest = self.protocol.close(unsent, clock::now(), &mut self.host);
         // The link's watch outlives the start of the linger, so an exit finds one or the other.
@@ -298,7 +310,8 @@ impl<T> Connection<T> {
             let _ = link.watch.set_interest(Ready::empty());
             let closer = match self.protocol.end() {
                 Some(End::Aborted | End::TimedOut(Wait::Disconnect)) => Closer::Application {
-                    renewal: self.host.semantics.extends_linger.then_some(link.linger),
+                    linger: link.linger,
+                    awaits_live_peer: self.host.semantics.extends_linger,
                 },
                 _ => Closer::Other,
             };

@@ -264,11 +264,12 @@ impl<T> iwarp_rdmap::Host for Host<T> {
     }
 
     fn execute(&mut self, wqe: &Wqe<T>) -> Result<(), Revoked> {
-        match &wqe.local {
-            Local::Bind(bind) => bind.execute(&self.scope),
-            Local::Invalidate(key) => self.scope.invalidate(*key),
-            _ => Err(Revoked),
-        }
+        let (outcome, is_moot) = match &wqe.local {
+            Local::Bind(bind) => (bind.execute(&mut self.scope), bind.is_moot()),
+            Local::Invalidate(key) => (self.scope.invalidate(*key), !self.scope.is_valid(*key)),
+            _ => (Err(Revoked), false),
+        };
+        if is_moot && self.semantics.forgives_revoked_keys { Ok(()) } else { outcome }
     }
 
     #[inline]

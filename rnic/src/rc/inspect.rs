@@ -17,7 +17,7 @@ use crate::{
 const STUCK: Duration = Duration::from_millis(250);
 
 impl<T> Connection<T> {
-    pub(super) fn stats(&mut self) -> stats::Connection {
+    pub(crate) fn stats(&mut self) -> stats::Connection {
         let (sends, receives) =
             (self.host.outbox.unpolled_sends(), self.host.outbox.unpolled_receives());
         let (protocol, host) = (&self.protocol, &self.host);

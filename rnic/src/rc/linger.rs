@@ -35,9 +35,9 @@ const REPLY_AT_EXIT: Duration = Duration::from_millis(250);
 /// Who has ended the connection.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Closer {
-    /// The application, which counts on its completed sends. Each time that the linger runs out on
-    /// a live peer it gets the `renewal`, if there is one.
-    Application { renewal: Option<Duration> },
+    /// The application, which counts on its completed sends. It gets the `linger` anew while they
+    /// make progress, or if it `awaits_live_peer` while the peer's host answers.
+    Application { linger: Duration, awaits_live_peer: bool },
     /// The peer, a failure or a rejection. Peers can cause any number of these, so they give way
     /// when there is no room.
     Other,
@@ -51,8 +51,10 @@ struct State {
     closer: Closer,
     deadline: Instant,
     is_half_closed: bool,
-    /// Once the process is exiting: when that was first seen, and what was last undelivered.
-    at_exit: Option<(Instant, usize)>,
+    /// What was [undelivered](Self::undelivered) at the last look.
+    last_undelivered: usize,
+    /// When it was first seen that the process is exiting.
+    exit_began: Option<Instant>,
     watch: Watch,
     /// Nobody else keeps it alive.
     _itself: Arc<Lingering>,
@@ -64,12 +66,13 @@ pub(crate) fn start(worker: Arc<Worker>, carrier: Arc<Carrier>, rest: Linger, cl
     let mut watch = Watch::new(worker, handler, Some(carrier.clone()));
     watch.delay_exit();
     *lingering.0.lock() = Some(State {
+        last_undelivered: rest.output().len() + carrier.path().undelivered(),
         carrier,
         deadline: rest.deadline(),
         rest,
         closer,
         is_half_closed: false,
-        at_exit: None,
+        exit_began: None,
         watch,
         _itself: lingering.clone(),
     });
@@ -143,30 +146,39 @@ impl State {
         self.rest.output().len() + self.carrier.path().undelivered()
     }
 
+    /// The same, and puts the deadline off if the application's bytes have made progress.
+    fn check_progress(&mut self, now: Instant) -> usize {
+        let undelivered = self.undelivered();
+        if let Closer::Application { linger, .. } = self.closer
+            && undelivered < self.last_undelivered
+        {
+            self.last_undelivered = undelivered;
+            self.deadline = now.checked_add(linger).unwrap_or(self.deadline);
+        }
+        undelivered
+    }
+
     /// An exit waits for the peer's host, and not for its program, which may be stopped.
     fn delays_exit(&mut self, now: Instant) -> bool {
-        let undelivered = self.undelivered();
-        let (began, last) = self.at_exit.unwrap_or((now, undelivered));
-        self.at_exit = Some((began, undelivered));
-        if let Closer::Application { renewal: Some(renewal) } = self.closer
-            && undelivered < last
-        {
-            self.deadline = now + renewal;
-        }
-        undelivered > 0
+        let began = *self.exit_began.get_or_insert(now);
+        self.check_progress(now) > 0
             || !self.is_half_closed && (self.rest.has_sent_all() || now - began < REPLY_AT_EXIT)
     }
 
     /// Returns whether the connection outlasts its deadline.
     fn renew(&mut self, now: Instant) -> bool {
-        let Closer::Application { renewal } = self.closer else { return false };
-        if self.undelivered() == 0 {
+        let Closer::Application { linger, awaits_live_peer } = self.closer else { return false };
+        if self.check_progress(now) == 0 {
             return false;
         }
-        if let Some(renewal) = renewal.filter(|_| !self.watch.worker().is_exiting())
+        if now < self.deadline {
+            return true;
+        }
+        if awaits_live_peer
+            && !self.watch.worker().is_exiting()
             && self.carrier.path().check_peer(None).is_ok()
         {
-            self.deadline = now + renewal;
+            self.deadline = now + linger;
             return true;
         }
         log::warn(

@@ -67,6 +67,12 @@ impl<'a, T> Posting<'a, T> {
         self.send(wr)
     }
 
+    /// Keeps the batch from waiting for others that may follow it.
+    #[inline]
+    pub fn hurry(&mut self) {
+        self.connection.burst.end(false);
+    }
+
     /// Only checks it. The same batch has to [commit](Self::commit) it, if any does.
     #[inline]
     pub fn stage(

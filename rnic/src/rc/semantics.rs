@@ -11,6 +11,9 @@ use iwarp_rdmap::RNR_RETRY_FOR_EVER;
 pub struct Semantics {
     /// A wrong lkey or range fails in a completion, when the memory is needed, and not the post.
     pub defers_key_errors: bool,
+    /// A request succeeds if all that it could do is over: the bind of a window or to a region that
+    /// has been dropped, and the invalidation of a key that is invalid.
+    pub(crate) forgives_revoked_keys: bool,
     /// Arming a CQ also counts what has completed since a post. An adapter takes long enough for a
     /// program to post first and arm afterwards.
     pub arms_retroactively: bool,
@@ -40,6 +43,7 @@ impl Semantics {
     /// For the crate `iwarp`.
     pub const RUST: Self = Self {
         defers_key_errors: false,
+        forgives_revoked_keys: true,
         arms_retroactively: false,
         awaits_late_listener: false,
         disconnects_when_up: false,
@@ -56,6 +60,7 @@ impl Semantics {
     /// For programs that were written for an adapter.
     pub const VERBS: Self = Self {
         defers_key_errors: true,
+        forgives_revoked_keys: false,
         arms_retroactively: true,
         awaits_late_listener: true,
         disconnects_when_up: true,

@@ -14,7 +14,7 @@ use crate::{
     progress::{policy::DENSE_POLLS, poll_set::Sleep, worker::Worker, workers::Workers},
     qp::{Capacity, QpOptions, QueuePair},
     queue::{
-        cq::{CompletionQueue, Notice},
+        cq::{CompletionQueue, DrivenBy, Notice},
         wc::WorkCompletion,
         wr::{Action, Payload, WorkRequest},
     },
@@ -42,7 +42,7 @@ impl Host {
     }
 
     pub fn cq(&self, observer: impl Fn(Notice) + Send + Sync + 'static) -> Cq {
-        Cq::new(&self.context, 4096, 0, observer).unwrap()
+        Cq::new(&self.context, 4096, DrivenBy::Vector(0), observer).unwrap()
     }
 
     pub fn qp(

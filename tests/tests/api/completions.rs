@@ -40,7 +40,7 @@ fn one_queue_serves_both_directions_of_many_queue_pairs() {
     for number in servers.iter().map(|server| server.pair.number()) {
         for kind in [Kind::Send, Kind::Receive] {
             let found = done.iter().find(|it| (it.queue_pair, it.kind) == (number, kind));
-            assert_eq!(found.unwrap().id, number.into());
+            assert_eq!(found.unwrap().id, u64::from(number));
         }
     }
 }

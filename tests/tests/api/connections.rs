@@ -1,5 +1,12 @@
 //! `Connection`, blocking and async.
 
+mod admission;
+mod cancellation;
+mod credits;
+mod ending;
+mod grants;
+mod memory;
+
 use std::{
     future::Future,
     pin::pin,
@@ -36,18 +43,36 @@ fn run(test: impl Future<Output = ()>) {
 }
 
 async fn connected(window: u16) -> (Arc<Connection>, Arc<Connection>) {
-    let (listener, own) =
-        (Listener::bind_with(any_port(), &options(window)).await, options(window));
-    let listener = listener.unwrap();
+    connected_with(&options(window), &options(window)).await
+}
+
+async fn connected_with(
+    client: &ConnectionOptions,
+    server: &ConnectionOptions,
+) -> (Arc<Connection>, Arc<Connection>) {
+    let listener = Listener::bind_with(any_port(), server).await.unwrap();
     let both =
-        tokio::try_join!(Connection::connect_with(listener.address(), &own), listener.accept());
+        tokio::try_join!(Connection::connect_with(listener.address(), client), listener.accept());
     let (client, server) = both.unwrap();
     (Arc::new(client), Arc::new(server))
 }
 
+/// A server, and a queue pair that has told it these `terms`.
+async fn with_raw_client(server: &ConnectionOptions, terms: &[u8]) -> (Endpoint, Connection) {
+    let (listener, raw) =
+        (Listener::bind_with(any_port(), server).await.unwrap(), Endpoint::default());
+    raw.pair.connect(listener.address(), &default_config(), terms).unwrap();
+    let server = listener.accept().await.unwrap();
+    raw.pair.wait_established().unwrap();
+    (raw, server)
+}
+
 /// Polls `future` once, and drops it.
 fn abandon<T>(future: impl Future<Output = T>) -> bool {
-    pin!(future).poll(&mut Context::from_waker(Waker::noop())).is_ready()
+    // Tokio's budget could otherwise keep it from starting.
+    pin!(tokio::task::unconstrained(future))
+        .poll(&mut Context::from_waker(Waker::noop()))
+        .is_ready()
 }
 
 #[test]
@@ -66,7 +91,7 @@ fn a_fast_sender_waits_for_a_slow_receiver() {
                 client.close().unwrap();
             });
             let server = listener.accept().unwrap();
-            eventually(|| sent.load(Ordering::SeqCst) == window.into());
+            eventually(|| sent.load(Ordering::SeqCst) == usize::from(window));
             for index in 0..COUNT {
                 thread::sleep(Duration::from_millis(1));
                 assert!(sent.load(Ordering::SeqCst) <= index + usize::from(window));

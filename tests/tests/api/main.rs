@@ -4,6 +4,7 @@ mod atomics;
 mod completions;
 mod connecting;
 mod connections;
+mod ecosystem;
 mod immediates;
 mod limits;
 mod mistakes;

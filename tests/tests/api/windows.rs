@@ -117,3 +117,67 @@ fn dropping_a_window_shuts_it() {
     drop(it.window);
     assert_shut(&it.client, it.remote, &it.region, Cause::TAGGED_INVALID_STAG);
 }
+
+#[test]
+fn a_window_or_a_region_may_be_dropped_while_the_bind_is_queued() {
+    let (client, server) = (Endpoint::default(), Endpoint::default());
+    if lacks(device().capabilities().windows, || server.domain.window()) {
+        return;
+    }
+    let new = || (server.domain.window().unwrap(), server.domain.region(1, Access::BIND).unwrap());
+    let (first, second) = (new(), new());
+    for (window, region) in [&first, &second] {
+        let (work, _) = Work::bind(window, &region.slice(..).unwrap(), Access::REMOTE_READ);
+        server.pair.post(work).unwrap();
+    }
+    drop((first.0, second.1));
+    client.connect(&server, &default_config(), &default_config());
+    assert_eq!([server.sent().status, server.sent().status], [Status::Success; 2]);
+    ping(&client, &server);
+}
+
+#[test]
+fn a_window_that_the_peer_has_given_back_can_still_be_revoked() {
+    let Some(it) = Bound::new() else { return };
+    expect(&it.server, [0]);
+    run(&it.client, Work::send_and_invalidate((), it.remote.key));
+    it.server.received().check().unwrap();
+    run(&it.server, Work::invalidate(it.remote.key));
+    ping(&it.client, &it.server);
+}
+
+#[test]
+fn a_window_can_be_bound_again_after_its_connection_has_ended() {
+    let Some(it) = Bound::new() else { return };
+    it.server.pair.drain();
+    let (client, mut server) = (Endpoint::default(), it.server);
+    server.pair =
+        server.domain.queue_pair(&server.sends, &server.receives, Capacity::default()).unwrap();
+    client.connect(&server, &default_config(), &default_config());
+    let remote = bind(&server, &it.window, &it.region);
+    assert_writes(&client, &server, remote, &it.region, b"anew");
+}
+
+#[test]
+fn the_keys_of_a_window_do_not_repeat() {
+    let Some(it) = Bound::new() else { return };
+    let (mut key, mut seen) = (it.remote.key, std::collections::HashSet::new());
+    for _ in 0..1000 {
+        assert!(seen.insert(key));
+        run(&it.server, Work::invalidate(key));
+        key = bind(&it.server, &it.window, &it.region).key;
+    }
+    assert_shut(&it.client, it.remote, &it.region, Cause::TAGGED_INVALID_STAG);
+}
+
+#[test]
+fn no_window_opens_shared_bytes_to_writes() {
+    let Some(it) = Bound::new() else { return };
+    let (window, shared) =
+        (it.server.domain.window().unwrap(), it.server.domain.share(*b"fixed").unwrap());
+    assert!(it.server.pair.post(Work::bind(&window, &shared, Access::REMOTE_WRITE).0).is_err());
+    assert!(it.server.pair.post_receive(0, shared.clone()).is_err());
+    let (work, remote) = Work::bind(&window, &shared, Access::REMOTE_READ);
+    run(&it.server, work);
+    assert_eq!(contents(&run(&it.client, Work::read(buffer(&it.client, 5), remote))), b"fixed");
+}

@@ -2,6 +2,8 @@
 //! tests take turns.
 
 mod calls;
+mod closing;
+mod connections;
 mod device;
 mod links;
 mod requests;

@@ -9,7 +9,7 @@ use crate::support::*;
 const REQUESTS: u64 = 24;
 const LONGEST: usize = 100_000;
 
-fn random_fault(rng: &mut Rng) -> String {
+pub fn random_fault(rng: &mut Rng) -> String {
     let kinds = [
         "reset:",
         "stall:for=5ms,",

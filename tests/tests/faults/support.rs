@@ -107,3 +107,17 @@ pub fn dialing(config: &Config) -> (Endpoint, iwarp::Listener) {
     client.pair.connect(listener.address(), config, &[]).unwrap();
     (client, listener)
 }
+
+/// Runs a test's futures. The deadline comes first, so that its firing hides no lost wake-up.
+#[track_caller]
+pub fn block_on<T>(test: impl Future<Output = T>) -> T {
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    let outcome = runtime.worker_threads(2).enable_time().build().unwrap().block_on(async {
+        tokio::select! {
+            biased;
+            () = tokio::time::sleep(PATIENCE) => None,
+            outcome = test => Some(outcome),
+        }
+    });
+    outcome.expect("it has stalled")
+}

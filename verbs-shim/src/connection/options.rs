@@ -17,16 +17,35 @@ pub struct ConnectionOptions {
     /// Whose memory the connection may use, which also chooses the device. By default each client,
     /// and each listener, gets a domain of its own on [the default device](Device::for_address).
     pub domain: Option<ProtectionDomain>,
-    /// The longest message, which is the lesser of the two sides'. Default 64 KiB. Reads and
-    /// Writes may be longer.
+    /// The longest message, which is the lesser of the two sides'. Default 64 KiB, and at most
+    /// 1 GiB. Longer ones than the default go in parts, so this reserves no memory. Reads and Writes
+    /// may have any length.
     pub max_message: u32,
     /// How many messages the peer may send ahead of `recv`, up to 127. Default 16.
     pub window: u16,
+    /// What the peer learns before any message, such as a version or a name: up to 240 bytes on any
+    /// device, and 497 on the software one. Default none.
+    pub private_data: Vec<u8>,
+    /// The most bytes that the connection may hold. Its messages count as the most that they could
+    /// take, about 3 × (`window` + 2) × `max_message`. Grants, Reads and Writes count by their lengths
+    /// while they last, and fail with [`Error::Limit`] beyond this. Default none.
+    pub max_memory: Option<usize>,
+    /// How many of a listener's connections and undecided requests may exist at once. It rejects
+    /// others. Default none.
+    pub max_connections: Option<usize>,
 }
 
 impl Default for ConnectionOptions {
     fn default() -> Self {
-        Self { config: Config::default(), domain: None, max_message: 64 << 10, window: 16 }
+        Self {
+            config: Config::default(),
+            domain: None,
+            max_message: 64 << 10,
+            window: 16,
+            private_data: Vec::new(),
+            max_memory: None,
+            max_connections: None,
+        }
     }
 }
 

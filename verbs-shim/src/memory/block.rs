@@ -65,12 +65,13 @@ impl Block {
         // refers to it.
         unsafe {
             let start = first.add(first.addr().get().wrapping_neg() % CACHE_LINE);
-            Self::new(domain, start, len, access, base, owner)
+            Self::new(domain, start, len, access | rnic::Access::LOCAL_WRITE, base, owner)
         }
     }
 
     /// # Safety
-    /// As for [`ProtectionDomain::register`].
+    /// The bytes must be initialized and valid until `owner` is dropped, for writing too if `access`
+    /// allows any. Either the block alone reaches them, or nothing changes them.
     unsafe fn new(
         domain: &ProtectionDomain,
         start: NonNull<u8>,
@@ -79,12 +80,25 @@ impl Block {
         base: Option<u64>,
         owner: backend::Owner,
     ) -> Result<Self> {
-        let access = access | rnic::Access::LOCAL_WRITE;
-        // SAFETY: the memory lasts as long as its owner. References to it come only from a `Slot`,
-        // which grants peers nothing, and which a request holds while it uses the bytes.
+        // SAFETY: the memory lasts as long as its owner. References to writable bytes come only from
+        // a `Slot`, which peers cannot write, and which a request holds while it uses the bytes.
         let registration =
             unsafe { domain.backend().register(start.as_ptr(), len, base, access, owner) }?;
         Ok(Self { registration, start, len, domain: domain.clone() })
+    }
+
+    /// The bytes that `owner` lends, which nothing can write.
+    pub(super) fn read_only(
+        domain: &ProtectionDomain,
+        owner: impl AsRef<[u8]> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let owner = Arc::new(owner);
+        let bytes = NonNull::from((*owner).as_ref());
+        let has_windows = domain.device().capabilities().windows;
+        let access = if has_windows { rnic::Access::BIND } else { rnic::Access::empty() };
+        // SAFETY: this extends a shared borrow of the owner to its drop. It stays in place until
+        // then, and nothing else refers to it. Without the right, no window allows a write either.
+        unsafe { Self::new(domain, bytes.cast(), bytes.len(), access, None, Box::new(owner)) }
     }
 
     #[inline]
@@ -104,12 +118,13 @@ impl Block {
 }
 
 /// A block that is closed to peers, and divided into slots of one size.
-#[derive(Debug)]
 pub(super) struct Slots {
     pub(super) block: Block,
     slot_len: usize,
     /// The offsets of the slots that nobody holds.
     free: Mutex<lock_order::Leaf, Vec<usize>>,
+    /// The vector that its one slot is made of. The block's owner is a clone of this.
+    adopted: Option<Arc<Vec<u8>>>,
 }
 
 impl Slots {
@@ -118,7 +133,7 @@ impl Slots {
         let total = stride.saturating_mul(count);
         let block = Block::zeroed(domain, total, rnic::Access::empty(), None)?;
         let free = Mutex::new((0..count).rev().map(|index| index * stride).collect());
-        Ok(Arc::new(Self { block, slot_len: len, free }))
+        Ok(Arc::new(Self { block, slot_len: len, free, adopted: None }))
     }
 
     #[inline]
@@ -133,13 +148,33 @@ impl Slots {
 }
 
 /// The sole claim to a part of a block.
-#[derive(Debug)]
 pub(super) struct Slot {
     slots: Arc<Slots>,
     pub(super) offset: usize,
 }
 
 impl Slot {
+    pub(super) fn adopt(domain: &ProtectionDomain, mut bytes: Vec<u8>) -> Result<Self> {
+        let start = NonNull::new(bytes.as_mut_ptr()).expect("a vector's pointer is never null");
+        let (len, bytes, access) = (bytes.len(), Arc::new(bytes), rnic::Access::LOCAL_WRITE);
+        // SAFETY: moving a vector leaves its bytes in place. Nothing reaches them through it until
+        // `into_vec` has dropped the block.
+        let block =
+            unsafe { Block::new(domain, start, len, access, None, Box::new(bytes.clone())) }?;
+        let slots = Slots { block, slot_len: len, free: Mutex::default(), adopted: Some(bytes) };
+        Ok(Self { slots: Arc::new(slots), offset: 0 })
+    }
+
+    /// Its first `len` bytes, in the vector that it has adopted or else in a copy.
+    pub(super) fn into_vec(self, len: usize) -> Vec<u8> {
+        let Some(adopted) = self.slots.adopted.clone() else { return self.bytes()[..len].to_vec() };
+        drop(self);
+        // It is still shared only if a real device has failed to let go of it.
+        let mut bytes = Arc::unwrap_or_clone(adopted);
+        bytes.truncate(len);
+        bytes
+    }
+
     #[inline]
     pub(super) fn block(&self) -> &Block {
         &self.slots.block
@@ -245,7 +280,7 @@ impl ProtectionDomain {
         access: Access,
         owner: impl Send + 'static,
     ) -> Result<Region> {
-        let rights = access.for_device(self)?;
+        let rights = access.for_device(self)? | rnic::Access::LOCAL_WRITE;
         // SAFETY: the bytes live as long as `owner`, and an `Open` block makes only atomic
         // accesses.
         let block = unsafe { Block::new(self, start, len, rights, None, Box::new(owner)) }?;

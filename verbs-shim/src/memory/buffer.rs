@@ -68,6 +68,15 @@ impl Buffer {
         Ok(Pool::new(domain, 1, len)?.take().expect("a new pool of one has a buffer"))
     }
 
+    pub(crate) fn adopt(domain: &ProtectionDomain, bytes: Vec<u8>) -> Result<Self> {
+        Slot::adopt(domain, bytes).map(|slot| Self { len: slot.len(), slot })
+    }
+
+    /// Its contents. An [adopted](ProtectionDomain::adopt) vector comes back without a copy.
+    pub fn into_vec(self) -> Vec<u8> {
+        self.slot.into_vec(self.len)
+    }
+
     /// The most bytes that it can hold.
     #[inline]
     pub fn capacity(&self) -> usize {

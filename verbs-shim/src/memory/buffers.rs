@@ -14,8 +14,8 @@ use crate::{Buffer, Error, ProtectionDomain, Region, Result};
 
 pub(crate) type Sges = ArrayVec<Sge, { limits::SGES as usize }>;
 
-/// A range of a [`Region`](crate::Region) or of a [frozen](Buffer::freeze) buffer, for requests
-/// to use. It keeps that memory alive, and is cheap to clone.
+/// A range of a [`Region`](crate::Region), of a [frozen](Buffer::freeze) buffer or of
+/// [shared](ProtectionDomain::share) bytes, for requests and grants to use. It keeps that memory alive, and is cheap to clone.
 #[derive(Debug, Clone)]
 pub struct Slice {
     memory: Shared,
@@ -25,6 +25,7 @@ pub struct Slice {
 #[derive(Debug, Clone)]
 enum Shared {
     Frozen(Arc<Buffer>),
+    ReadOnly(Arc<Block>),
     Open(Arc<Open>),
 }
 
@@ -32,6 +33,14 @@ impl Slice {
     pub(super) fn frozen(buffer: Buffer) -> Self {
         let range = buffer.slot.offset..buffer.slot.offset + buffer.len;
         Self { memory: Shared::Frozen(Arc::new(buffer)), range }
+    }
+
+    pub(crate) fn read_only(
+        domain: &ProtectionDomain,
+        owner: impl AsRef<[u8]> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let block = Block::read_only(domain, owner)?;
+        Ok(Self { range: 0..block.len, memory: Shared::ReadOnly(Arc::new(block)) })
     }
 
     pub(super) fn open(open: &Arc<Open>) -> Self {
@@ -61,13 +70,33 @@ impl Slice {
     fn block(&self) -> &Block {
         match &self.memory {
             Shared::Frozen(buffer) => buffer.slot.block(),
+            Shared::ReadOnly(block) => block,
             Shared::Open(open) => &open.0,
         }
+    }
+
+    /// Whether requests of `domain` may use it for this `purpose`.
+    #[inline]
+    pub(crate) fn check(&self, domain: &ProtectionDomain, purpose: Use) -> Result<()> {
+        if purpose != Use::Source && !matches!(self.memory, Shared::Open(_)) {
+            return Err(Error::invalid(
+                "a frozen buffer or shared bytes can only be read, or sent from",
+            ));
+        }
+        check_domain(self.block(), domain)
     }
 
     /// The local key of its memory, and the address of its first byte there.
     pub(crate) fn origin(&self) -> Sge {
         self.block().sge(self.range.start..self.range.start)
+    }
+}
+
+#[inline]
+fn check_domain(block: &Block, domain: &ProtectionDomain) -> Result<()> {
+    match block.domain.is(domain) {
+        true => Ok(()),
+        false => Err(Error::invalid("the memory belongs to another protection domain")),
     }
 }
 
@@ -111,6 +140,27 @@ impl Default for Parts {
 enum Part {
     Buffer(Buffer),
     Slice(Slice),
+}
+
+impl Part {
+    #[inline]
+    fn check(&self, domain: &ProtectionDomain, purpose: Use) -> Result<()> {
+        match self {
+            Self::Buffer(buffer) => check_domain(buffer.slot.block(), domain),
+            Self::Slice(slice) => slice.check(domain, purpose),
+        }
+    }
+
+    #[inline]
+    fn place(&self, purpose: Use) -> (&Block, Range<usize>) {
+        match self {
+            Self::Buffer(Buffer { slot, len }) => {
+                let len = if purpose == Use::Receive { slot.len() } else { *len };
+                (slot.block(), slot.offset..slot.offset + len)
+            }
+            Self::Slice(slice) => (slice.block(), slice.range.clone()),
+        }
+    }
 }
 
 /// What a request does with its memory.
@@ -195,19 +245,8 @@ impl Buffers {
         Error::check_limit("the number of scatter/gather entries", count, limits::SGES.into())?;
         let mut total = 0;
         for part in self.parts() {
-            let (block, range) = match part {
-                Part::Buffer(Buffer { slot, len }) => {
-                    let len = if purpose == Use::Receive { slot.len() } else { *len };
-                    (slot.block(), slot.offset..slot.offset + len)
-                }
-                Part::Slice(Slice { memory: Shared::Frozen(_), .. }) if purpose != Use::Source => {
-                    return Err(Error::invalid("a frozen buffer can only be sent from"));
-                }
-                Part::Slice(slice) => (slice.block(), slice.range.clone()),
-            };
-            if !block.domain.is(domain) {
-                return Err(Error::invalid("the memory belongs to another protection domain"));
-            }
+            part.check(domain, purpose)?;
+            let (block, range) = part.place(purpose);
             total += range.len() as u64;
             Error::check_limit("the length of the message", total, limits::MESSAGE.into())?;
             sges.push(block.sge(range));
@@ -215,8 +254,34 @@ impl Buffers {
         Ok(total)
     }
 
-    /// Fills the sink of a Read from the start of `source`, which is at least as long.
-    pub(crate) fn fill_from(&mut self, source: &Region) {
+    pub(crate) fn has_slices(&self) -> bool {
+        self.parts().iter().any(|part| matches!(part, Part::Slice(_)))
+    }
+
+    /// Its length, if requests of `domain` may use it for this `purpose`.
+    #[inline]
+    pub(crate) fn measure(&self, domain: &ProtectionDomain, purpose: Use) -> Result<usize> {
+        let len = |part: &Part| part.check(domain, purpose).map(|()| part.place(purpose).1.len());
+        self.parts().iter().map(len).sum()
+    }
+
+    /// The bytes from `offset` on that lie together, and at most `limit` of them.
+    #[inline]
+    pub(crate) fn piece(&self, mut offset: usize, limit: u32) -> Option<Sge> {
+        self.parts().iter().find_map(|part| {
+            let (block, range) = part.place(Use::Source);
+            if offset >= range.len() {
+                offset -= range.len();
+                return None;
+            }
+            let start = range.start + offset;
+            Some(block.sge(start..range.end.min(start + limit as usize)))
+        })
+    }
+
+    /// Fills the `wanted` range of the sink of a Read from the start of `source`, which is at least
+    /// as long.
+    pub(crate) fn fill_from(&mut self, source: &Region, mut wanted: Range<usize>) {
         const CHUNK: usize = 16 << 10;
         let mut offset = 0;
         let mut read = |bytes: &mut [u8]| {
@@ -224,16 +289,20 @@ impl Buffers {
             offset += bytes.len();
         };
         for part in self.parts_mut() {
+            let len = part.place(Use::Sink).1.len();
+            let here = wanted.start.min(len)..wanted.end.min(len);
+            wanted = wanted.start - here.start..wanted.end - here.end;
             match part {
-                Part::Buffer(buffer) => read(buffer),
+                Part::Buffer(buffer) => read(&mut buffer[here]),
                 Part::Slice(Slice { memory: Shared::Open(open), range }) => {
+                    let range = range.start + here.start..range.start + here.end;
                     for start in range.clone().step_by(CHUNK) {
                         let chunk = &mut [0; CHUNK][..CHUNK.min(range.end - start)];
                         read(chunk);
                         open.write(start, chunk).expect("a slice lies within its region");
                     }
                 }
-                Part::Slice(_) => unreachable!("a frozen buffer is never a sink"),
+                Part::Slice(_) => unreachable!("read-only memory is never a sink"),
             }
         }
     }

@@ -22,8 +22,9 @@ bitflags::bitflags! {
         const REMOTE_ATOMIC = rnic::Access::REMOTE_ATOMIC.bits();
         /// Whatever the windows that are bound to it allow.
         const BIND = rnic::Access::BIND.bits();
-        /// Revoke its key with a Send, if the domain has only one queue pair. A local request can
-        /// revoke it in any case.
+        /// Revoke its key with a Send, if the domain has only one queue pair. A
+        /// [local request](crate::Work::invalidate) needs this too, in any domain. The key is then
+        /// gone for local requests as well.
         const INVALIDATE = rnic::Access::INVALIDATE.bits();
     }
 }

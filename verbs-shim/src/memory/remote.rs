@@ -5,6 +5,8 @@ use crate::{Error, Result, Stag};
 
 /// A peer's memory, as it describes it: all that a Write, Read or atomic needs to know.
 ///
+/// Under the feature `serde` it is a struct of the three numbers `address`, `len` and `key`.
+///
 /// ```
 /// use iwarp::{RemoteRegion, Stag};
 ///
@@ -14,14 +16,21 @@ use crate::{Error, Result, Stag};
 /// # Ok::<(), iwarp::Error>(())
 /// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct RemoteRegion {
     /// The address of its first byte.
     pub address: u64,
     /// Its length in bytes.
     pub len: u64,
     /// Its key.
+    #[cfg_attr(feature = "serde", serde(with = "StagNumber"))]
     pub key: Stag,
 }
+
+#[cfg(feature = "serde")]
+#[derive(serde::Serialize, serde::Deserialize)]
+#[serde(remote = "Stag", transparent)]
+struct StagNumber(u32);
 
 impl RemoteRegion {
     /// The length of [its serialized form](Self::to_bytes).

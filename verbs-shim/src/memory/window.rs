@@ -1,11 +1,10 @@
-use std::sync::atomic::{AtomicU8, Ordering};
-
 use iwarp_rnic as rnic;
 
-use crate::{Error, ProtectionDomain, Result, Stag, backend, fault::Call};
+use crate::{Error, ProtectionDomain, Result, backend, fault::Call};
 
 /// A key that opens a part of a region to the peer of one queue pair, from a
-/// [bind](crate::Work::bind) until it is invalidated by either side or dropped.
+/// [bind](crate::Work::bind) until it is invalidated by either side, it is dropped, or the
+/// connection ends. It can then be bound again, and gets a key that is unrelated to the last.
 ///
 /// Only the software device has windows. With two queue pairs, connected as in the
 /// [crate's example](crate):
@@ -37,7 +36,6 @@ use crate::{Error, ProtectionDomain, Result, Stag, backend, fault::Call};
 #[derive(Debug)]
 pub struct Window {
     pub(crate) backend: rnic::Window,
-    bindings: AtomicU8,
     _domain: ProtectionDomain,
 }
 
@@ -50,12 +48,6 @@ impl Window {
             }
             backend::Domain::RdmaCore(..) => return Err(Error::Unsupported("memory windows")),
         };
-        Ok(Self { backend, bindings: AtomicU8::new(0), _domain: domain.clone() })
-    }
-
-    /// A key that differs from those of the last 255 bindings.
-    pub(crate) fn next_key(&self) -> Stag {
-        let step = self.bindings.fetch_add(1, Ordering::Relaxed).wrapping_add(1);
-        Stag(self.backend.key().0 ^ u32::from(step))
+        Ok(Self { backend, _domain: domain.clone() })
     }
 }

@@ -63,7 +63,7 @@ impl Handler for RequestHandler {
     fn handle(&self, event: DeviceEvent) {
         let DeviceEvent::Connection(event) = event else { return };
         let CmEvent { requester: Some(id), private_data, .. } = event else { return };
-        let Some(peer) = id.peer() else { return };
+        let (Some(local), Some(peer)) = (id.local(), id.peer()) else { return };
         // Linux's iWARP connection manager hands on the peer's two depths under each other's names.
         let (ird, ord) = match self.device.is_iwarp {
             true => (event.responder_resources.into(), event.initiator_depth.into()),
@@ -74,7 +74,7 @@ impl Handler for RequestHandler {
         // A wildcard listener hears from every device.
         let is_ours = id.device() == self.device.context.key();
         let incoming =
-            Incoming { id: Some(id), device: self.device, peer, private_data, read_depths };
+            Incoming { id: Some(id), device: self.device, local, peer, private_data, read_depths };
         if is_ours {
             (self.observer)(incoming);
         }
@@ -92,6 +92,7 @@ impl fmt::Debug for RequestHandler {
 pub(crate) struct Incoming {
     id: Option<CmId>,
     pub(super) device: &'static Device,
+    pub(crate) local: SocketAddr,
     pub(crate) peer: SocketAddr,
     pub(crate) private_data: Vec<u8>,
     pub(crate) read_depths: Option<ReadDepths>,

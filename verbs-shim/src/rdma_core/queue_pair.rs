@@ -1,6 +1,7 @@
 //! Queue pairs on a real device.
 
 mod connection;
+mod lock;
 mod requests;
 
 use std::{
@@ -12,25 +13,27 @@ use std::{
     },
 };
 
-use iwarp_rnic::{
-    self as rnic, Sge, lock_order,
-    sync::{Mutex, MutexGuard},
-};
+use arrayvec::ArrayVec;
+use iwarp_rnic::{self as rnic, Sge, lock_order, sync::Mutex};
 
 pub(super) use self::connection::HIDDEN_SENDS;
-use self::{connection::Connection, requests::Requests};
+use self::{
+    connection::Connection,
+    lock::{QpGuard, QpLock},
+    requests::Requests,
+};
 use super::{
     Device, Incoming, Pd,
     pump::{DeviceEvent, Handler},
 };
-use crate::{Config, Error, PostError, Result, Stage, backend::Parts, completion::Ticket};
+use crate::{Config, End, Error, PostError, Result, Stage, backend::Parts, completion::Ticket};
 
 pub(crate) struct QueuePair {
     shared: Arc<Shared>,
     memberships: [Arc<Members>; 2],
 }
 
-struct Shared(Mutex<lock_order::AdapterQp, Connection>);
+struct Shared(QpLock);
 
 impl Handler for Shared {
     fn handle(&self, event: DeviceEvent) {
@@ -44,14 +47,14 @@ impl QueuePair {
         let shared = Arc::new_cyclic(|itself: &Weak<Shared>| {
             let connection =
                 Connection::new(device, pd.clone(), requests, parts.lifecycle, itself.clone());
-            Shared(Mutex::new(connection))
+            Shared(QpLock::new(connection))
         });
         let memberships = [parts.sends, parts.receives].map(|queue| queue.members.clone());
         memberships.iter().for_each(|members| members.join(&shared));
         Ok(Self { shared, memberships })
     }
 
-    fn idle(&self) -> Result<MutexGuard<'_, Connection>> {
+    fn idle(&self) -> Result<QpGuard<'_>> {
         let connection = self.shared.0.lock();
         match connection.stage {
             Stage::Idle => Ok(connection),
@@ -87,6 +90,14 @@ impl QueuePair {
     pub(crate) fn disconnect(&self) {
         self.shared.0.lock().disconnect();
     }
+
+    pub(crate) fn abort(&self, end: End) {
+        self.shared.0.lock().abort(end);
+    }
+
+    pub(crate) fn finished_sends(&self) -> u64 {
+        self.shared.0.lock().requests.finished_sends()
+    }
 }
 
 impl Drop for QueuePair {
@@ -104,7 +115,7 @@ impl fmt::Debug for QueuePair {
 
 /// A batch of posts, which go to the device when it is dropped.
 pub(crate) struct Posting<'a> {
-    connection: MutexGuard<'a, Connection>,
+    connection: QpGuard<'a>,
     pub(crate) rings_doorbell: bool,
 }
 
@@ -161,8 +172,12 @@ impl Members {
     }
 
     fn drive_each(&self) {
-        let Some(pairs) = self.pairs.try_lock() else { return };
-        for pair in pairs.iter().filter_map(Weak::upgrade) {
+        let upgraded = |pairs: &[Weak<Shared>]| -> ArrayVec<_, { Self::MAX_POLLED }> {
+            pairs.iter().filter_map(Weak::upgrade).take(Self::MAX_POLLED).collect()
+        };
+        // A waker may drop a queue pair, so the list is not held meanwhile.
+        let pairs = self.pairs.try_lock().map(|pairs| upgraded(&pairs));
+        for pair in pairs.into_iter().flatten() {
             if let Some(mut connection) = pair.0.try_lock() {
                 connection.advance();
             }

@@ -70,6 +70,8 @@ pub(super) struct Connection {
     device: &'static Device,
     pd: Arc<Pd>,
     lifecycle: Arc<Lifecycle>,
+    /// The same, while it has a report that has not been announced.
+    pub(super) news: Option<Arc<Lifecycle>>,
     itself: Weak<dyn Handler>,
     config: Config,
     role: Role,
@@ -104,6 +106,7 @@ impl Connection {
             device,
             pd,
             lifecycle,
+            news: None,
             itself,
             config: Config::default(),
             role: Role::Initiator,
@@ -284,7 +287,7 @@ impl Connection {
             return;
         };
         (self.stage, self.deadline) = (Stage::Established, None);
-        self.lifecycle.established(ConnectionInfo {
+        self.news.insert(self.lifecycle.clone()).established(ConnectionInfo {
             local,
             peer,
             private_data: std::mem::take(&mut self.private_data),
@@ -321,7 +324,16 @@ impl Connection {
         if self.stage == Stage::Closed {
             return self.requests.flush();
         }
-        let outcome = self.harvest().and_then(|()| self.submit());
+        let finished = self.requests.finished_sends();
+        let outcome = self.harvest().and_then(|()| {
+            // The linger bounds a lack of progress, which a real device shows only by completions.
+            if let Some((_, end @ End::TimedOut(Wait::Disconnect))) = &self.deadline
+                && self.requests.finished_sends() > finished
+            {
+                self.give_up_after(self.config.timeouts.linger, end.clone());
+            }
+            self.submit()
+        });
         self.unless_failed(outcome);
         if self.requests.overflowed {
             self.close(End::TerminateSent { cause: Cause::LOCAL_CATASTROPHE });
@@ -421,17 +433,26 @@ impl Connection {
         tracing::debug!(%end, "connection ended");
         self.shut_down();
         self.requests.flush();
-        self.lifecycle.ended(end);
+        self.news.insert(self.lifecycle.clone()).ended(end);
+    }
+
+    pub(super) fn abort(&mut self, end: End) {
+        self.hang_up();
+        self.close(end);
     }
 
     pub(super) fn close_silently(&mut self) {
+        self.hang_up();
+        self.shut_down();
+        self.requests.discard();
+    }
+
+    fn hang_up(&self) {
         if let Some(link) =
             self.link.as_ref().filter(|it| !it.is_closing && self.gate != Gate::Shut)
         {
             let _ = link.id.disconnect();
         }
-        self.shut_down();
-        self.requests.discard();
     }
 
     fn shut_down(&mut self) {

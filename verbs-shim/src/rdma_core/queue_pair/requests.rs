@@ -259,6 +259,14 @@ impl Requests {
         self.receives.hide(None);
     }
 
+    pub(super) fn take_notices(&mut self) -> [Option<rnic::Notices<Ticket>>; 2] {
+        [self.sends.cq.take_notices(), self.receives.cq.take_notices()]
+    }
+
+    pub(super) fn finished_sends(&self) -> u64 {
+        self.sends.first_id
+    }
+
     pub(super) fn has_sends(&self) -> bool {
         !self.sends.requests.is_empty()
     }
@@ -314,7 +322,9 @@ impl Requests {
         };
         while let Some(mut request) = self.sends.retire().or_else(|| self.receives.retire()) {
             if let (Some(sink), Some(ticket)) = (request.sink.take(), &mut request.ticket) {
-                ticket.buffers.fill_from(&sink);
+                ticket
+                    .buffers
+                    .fill_from(&sink, ticket.offset..ticket.offset + request.len as usize);
                 let kept: usize = self.spare_sinks.iter().map(Region::len).sum();
                 self.spare_sinks.extend((kept + sink.len() <= SPARE_BYTES).then_some(sink));
             }
@@ -353,9 +363,6 @@ impl Requests {
             completion.len = if status == Status::Success { request.len } else { 0 };
             // Verbs does not say which messages are solicited, so each may be.
             self.overflowed |= !queue.cq.push(completion, kind == Kind::Receive);
-            if let Some(notices) = queue.cq.take_notices() {
-                notices.deliver();
-            }
         }
     }
 }
