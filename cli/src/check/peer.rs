@@ -20,6 +20,8 @@ use crate::{options::Endpoint, output};
 /// The IRD and ORD that the checker offers.
 pub const DEPTH: u16 = 4;
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
+/// A peer that is restarted in a loop is back sooner than this.
+const SILENT_WAIT: Duration = Duration::from_millis(500);
 /// A server on its way out may drop or reject a connection, so one refusal proves nothing.
 const ATTEMPTS: u32 = 4;
 const FLAGS_AT: usize = 16;
@@ -238,14 +240,21 @@ impl Peer {
     }
 
     fn socket(&mut self) -> Result<(Socket, SocketAddr), Miss> {
-        let deadline = Instant::now() + self.waits.restart;
+        let (began, mut has_told) = (Instant::now(), false);
         loop {
             if let Some(gone) = &self.gone {
                 return Err(gone.clone());
             }
             match self.try_socket() {
                 Ok(found) => return Ok(found),
-                Err(_) if Instant::now() < deadline => thread::sleep(RETRY_PAUSE),
+                Err(error) if began.elapsed() < self.waits.restart => {
+                    if !has_told && began.elapsed() >= SILENT_WAIT {
+                        let wait = self.waits.restart;
+                        output::note(format_args!("{error:#}; trying for {wait:?} (--restart)"));
+                        has_told = true;
+                    }
+                    thread::sleep(RETRY_PAUSE);
+                }
                 Err(error) => {
                     let observed = format!("no connection in {:?}: {error:#}", self.waits.restart);
                     self.gone = Some(Miss::Inconclusive(observed));
