@@ -107,7 +107,7 @@ pub use crate::{
         unix::peer_credentials,
     },
     progress::{
-        group::{Lead, PollGroup, Waiter},
+        group::{Lead, PollGroup},
         timeout::Timeout,
     },
     qp::{Capacity, QpOptions, QueuePair},

@@ -20,7 +20,7 @@ mod wait;
 
 use std::{fmt, net::SocketAddr, sync::Arc};
 
-use iwarp_rnic::{self as rnic, Atomic, Waiter};
+use iwarp_rnic::{self as rnic, Atomic, PollGroup};
 
 pub(crate) use self::wait::Executor;
 use self::{
@@ -71,7 +71,7 @@ use crate::{
 /// ```
 pub struct Connection {
     driver: Arc<Driver>,
-    waiter: Waiter,
+    group: PollGroup,
     /// Its queue pair, if that is on a real device.
     adapter: Arc<rdma_core::Members>,
     executor: Executor,

@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     hash::{BuildHasher, RandomState},
+    process,
     sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
 };
 
@@ -12,6 +13,7 @@ use crate::{
     error::Error,
     limits, lock_order,
     memory::{mapping::Mapping, rights::Access},
+    os::process::Generation,
     stats::{Regions, Stats},
 };
 
@@ -28,13 +30,18 @@ pub(crate) struct Table {
     slots: BTreeMap<u32, Option<Arc<Mapping>>>,
     issued: u64,
     secret: Option<RandomState>,
+    /// The process ID, which saves each key a system call.
+    process: Option<(Generation, u32)>,
 }
 
 impl Table {
     /// Walks all indices in a secret order, which differs between a process and its children.
     fn next_key(&mut self) -> Stag {
         const HALF: u32 = (1 << HALF_INDEX_BITS) - 1;
-        let (secret, process) = (self.secret.get_or_insert_default(), std::process::id());
+        self.process.take_if(|(generation, _)| !generation.is_current());
+        let (_, process) =
+            *self.process.get_or_insert_with(|| (Generation::current(), process::id()));
+        let secret = self.secret.get_or_insert_default();
         loop {
             self.issued += 1;
             let count = self.issued as u32;

@@ -18,7 +18,7 @@ use crate::{
     lock_order,
     os::{clock, process::Generation},
     progress::{
-        policy::{GROUP_CHECK, LEAD_IDLE, LEAD_LOOKS, LONGEST_LEAD},
+        policy::{LEAD_IDLE, LEAD_LOOKS},
         poller::Poller,
         spin::Spin,
         workers::Workers,
@@ -33,6 +33,10 @@ pub struct PollGroup(Arc<Group>);
 struct Group {
     poller: Arc<Poller>,
     is_led: AtomicBool,
+    /// Whether another waiter has begun to wait since the leader last looked.
+    has_newcomer: AtomicBool,
+    /// The record of whether leading pays.
+    spin: Mutex<lock_order::Leaf, Spin>,
     generation: Generation,
 }
 
@@ -45,9 +49,15 @@ impl PollGroup {
         }
         let vector = TURN.fetch_add(1, Ordering::Relaxed) % workers.count();
         let create = || {
-            let poller = Poller::new(workers.clone(), vector as u32).checked_every(GROUP_CHECK);
+            let poller = Poller::new(workers.clone(), vector as u32).for_group();
             let (is_led, generation) = (false.into(), Generation::current());
-            Arc::new(Group { poller: Arc::new(poller), is_led, generation })
+            Arc::new(Group {
+                poller: Arc::new(poller),
+                is_led,
+                has_newcomer: false.into(),
+                spin: Mutex::default(),
+                generation,
+            })
         };
         let known = GROUPS.try_with(|groups| {
             let groups = &mut *groups.borrow_mut();
@@ -63,6 +73,26 @@ impl PollGroup {
     pub(crate) fn poller(&self) -> &Arc<Poller> {
         &self.0.poller
     }
+
+    /// Begins a wait. Without a lead the caller may sleep at once.
+    pub fn lead(&self) -> Option<Lead<'_>> {
+        let group = &*self.0;
+        if group.is_led.load(Ordering::Relaxed) {
+            // The leader is away for the turns of the others, which is no sign of a lull.
+            group.has_newcomer.store(true, Ordering::Relaxed);
+            group.poller.excuse_gap();
+            return None;
+        }
+        let mut spin = group.spin.lock();
+        if spin.pays() {
+            let is_ours = !group.is_led.swap(true, Ordering::Acquire);
+            return is_ours.then(|| Lead { group, idle_since: None });
+        }
+        spin.add_credit();
+        drop(spin);
+        group.poller.hand_back();
+        None
+    }
 }
 
 impl fmt::Debug for PollGroup {
@@ -71,68 +101,38 @@ impl fmt::Debug for PollGroup {
     }
 }
 
-/// One connection's place in a group, and its record of whether leading pays.
-#[derive(Debug)]
-pub struct Waiter {
-    group: PollGroup,
-    spin: Mutex<lock_order::Leaf, Spin>,
-}
-
-impl Waiter {
-    /// One without a record, which at first sleeps.
-    pub fn new(group: PollGroup) -> Self {
-        Self { group, spin: Mutex::default() }
-    }
-
-    /// Begins a wait. Without a lead the caller may sleep at once.
-    pub fn begin(&self) -> Option<Lead<'_>> {
-        let Group { poller, is_led, .. } = &*self.group.0;
-        let mut spin = self.spin.lock();
-        if spin.pays() && !is_led.swap(true, Ordering::Acquire) {
-            let now = clock::now();
-            return Some(Lead { waiter: self, began: now, last_input: now });
-        }
-        spin.add_credit();
-        drop(spin);
-        if !is_led.load(Ordering::Relaxed) {
-            poller.hand_back();
-        }
-        None
-    }
-}
-
 /// The turn of one waiter to poll for its group. If it stops unannounced, the worker's check notices.
-#[derive(Debug)]
 pub struct Lead<'a> {
-    waiter: &'a Waiter,
-    began: Instant,
-    last_input: Instant,
+    group: &'a Group,
+    /// Since when no connection has had input.
+    idle_since: Option<Instant>,
 }
 
 impl Lead<'_> {
     /// Polls briefly, until `check` finds something or there is input for other waiters to act on.
     pub fn look<T>(&mut self, mut check: impl FnMut() -> Option<T>) -> Option<T> {
+        if self.group.has_newcomer.swap(false, Ordering::Relaxed) {
+            self.idle_since = None;
+        }
         for _ in 0..LEAD_LOOKS {
-            let has_received = self.waiter.group.poller().poll(|| false).has_received;
-            if let Some(found) = check() {
-                self.waiter.spin.lock().finished(true);
-                return Some(found);
-            }
-            if has_received {
-                self.last_input = clock::now();
-                break;
+            let has_received = self.group.poller.poll(|| false).has_received;
+            let found = check();
+            if has_received || found.is_some() {
+                self.group.spin.lock().finished(true);
+                self.idle_since = None;
+                return found;
             }
         }
+        self.idle_since.get_or_insert_with(clock::now);
         None
     }
 
     /// Whether to look again. If not, the worker has taken over, and the caller may sleep.
     pub fn goes_on(&self) -> bool {
-        let now = clock::now();
-        let goes_on = now - self.last_input < LEAD_IDLE && now - self.began < LONGEST_LEAD;
+        let goes_on = self.idle_since.is_none_or(|since| clock::now() - since < LEAD_IDLE);
         if !goes_on {
-            self.waiter.spin.lock().finished(false);
-            self.waiter.group.poller().hand_back();
+            self.group.spin.lock().finished(false);
+            self.group.poller.hand_back();
         }
         goes_on
     }
@@ -140,6 +140,12 @@ impl Lead<'_> {
 
 impl Drop for Lead<'_> {
     fn drop(&mut self) {
-        self.waiter.group.0.is_led.store(false, Ordering::Release);
+        self.group.is_led.store(false, Ordering::Release);
+    }
+}
+
+impl fmt::Debug for Lead<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lead").finish_non_exhaustive()
     }
 }

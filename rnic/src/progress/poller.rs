@@ -35,6 +35,7 @@ pub(crate) struct Poller {
     handover: Handover,
     workers: Arc<Workers>,
     vector: u32,
+    dense_gap: Duration,
     longest_check: Duration,
     /// Consecutive polls that have found neither a completion nor input.
     empty_polls: AtomicU32,
@@ -78,6 +79,7 @@ impl Poller {
             handover: Handover::default(),
             workers,
             vector,
+            dense_gap: DENSE_GAP,
             longest_check: policy::LONGEST_CHECK,
             empty_polls: 0.into(),
             dense_polls: 0.into(),
@@ -91,8 +93,8 @@ impl Poller {
         }
     }
 
-    pub(super) fn checked_every(self, longest_check: Duration) -> Self {
-        Self { longest_check, ..self }
+    pub(super) fn for_group(self) -> Self {
+        Self { dense_gap: policy::GROUP_GAP, longest_check: policy::GROUP_CHECK, ..self }
     }
 
     /// The one that its completion vector chooses.
@@ -207,7 +209,7 @@ impl Poller {
     #[inline]
     fn long_gap(&self, now: u64) -> Option<u64> {
         let gap = now.saturating_sub(self.last_poll.load(Ordering::Relaxed));
-        (gap > DENSE_GAP.as_nanos() as u64).then_some(gap)
+        (gap > self.dense_gap.as_nanos() as u64).then_some(gap)
     }
 
     /// Leaves the time that a post has spent sending out of the gap between two polls. The worker
@@ -217,6 +219,11 @@ impl Poller {
         if self.handover.stands_aside() {
             self.last_poll.fetch_add(sending.as_nanos() as u64, Ordering::Relaxed);
         }
+    }
+
+    /// Leaves the time so far out of the gap between two polls.
+    pub(super) fn excuse_gap(&self) {
+        self.last_poll.fetch_max(clock::nanos(), Ordering::Relaxed);
     }
 
     /// Notes a poll that has found completions without driving anything.
@@ -267,6 +274,7 @@ impl Poller {
         }
     }
 
+    /// Notes that the program would rather sleep: from now on, nothing spins unless it does.
     pub(crate) fn forbid_spinning(&self) {
         self.sleeps.store(true, Ordering::Relaxed);
     }

@@ -159,7 +159,7 @@ impl<T> CompletionQueue<T> {
     /// Asks for one [`Notice::Completion`], for a completion that has yet to arrive. The
     /// worker takes over at once, so the caller can sleep.
     pub fn arm(&self, wake: Wake) {
-        self.forbid_spinning();
+        self.0.poller.forbid_spinning();
         let mut state = self.0.state.lock();
         let [any, urgent] = self.forget_early_posts(&mut state);
         if (if wake == Wake::Any { any } else { urgent }) > state.entries.gone() {
@@ -190,12 +190,6 @@ impl<T> CompletionQueue<T> {
     /// they came. UCX arms and then sleeps, without polling again.
     pub fn count_always(&self) {
         self.0.state.lock().counts_always = true;
-    }
-
-    /// Declares, as arming does, that the program would rather sleep: from now on, nothing spins
-    /// for the queue's connections unless the program does.
-    pub fn forbid_spinning(&self) {
-        self.0.poller.forbid_spinning();
     }
 
     /// Whether no completion waits.

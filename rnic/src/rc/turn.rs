@@ -68,7 +68,9 @@ impl<T> Connection<T> {
             }
             false => received && sent,
         };
-        match self.link.as_ref().is_some_and(|link| goes_on(link) && link.may_spin()) {
+        // So does a program that this turn wakes.
+        let wakes = self.host.outbox.sends.has_notices() || self.host.outbox.receives.has_notices();
+        match !wakes && self.link.as_ref().is_some_and(|link| goes_on(link) && link.may_spin()) {
             true => Next::Soon,
             false => Next::Unknown,
         }

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use iwarp_rnic::{self as rnic, DrivenBy, PollGroup, Waiter};
+use iwarp_rnic::{self as rnic, DrivenBy, PollGroup};
 
 use super::{
     Connection, ConnectionOptions, Executor, Introduction,
@@ -58,7 +58,6 @@ impl Queues {
         let size = capacity.sends + capacity.receives;
         let completions =
             backend::CompletionQueue::new(size, DrivenBy::Group(&group), move |_| on_completion())?;
-        completions.queue.forbid_spinning();
         let mut pair = QueuePair::observed(domain, [&completions; 2], None, capacity, notify)?;
         // It never overfills its queues, so a program could do nothing about a refused post.
         pair.obeys_faults = false;
@@ -81,7 +80,7 @@ impl Queues {
         driver.notify();
         Connection {
             driver,
-            waiter: Waiter::new(group),
+            group,
             adapter: completions.members,
             executor,
             domain,

@@ -34,8 +34,18 @@ impl Executor {
 
     async fn yield_now(self) {
         if self == Self::Shared {
-            coop::yield_now().await;
+            return coop::yield_now().await;
         }
+        // This lets the thread look at its timeout.
+        let mut has_yielded = false;
+        let yield_once = |context: &mut Context<'_>| match mem::replace(&mut has_yielded, true) {
+            true => Poll::Ready(()),
+            false => {
+                context.waker().wake_by_ref();
+                Poll::Pending
+            }
+        };
+        poll_fn(yield_once).await;
     }
 }
 
@@ -76,7 +86,7 @@ impl Connection {
         if let Some(found) = self.driver.with(&mut check) {
             return found;
         }
-        if let Some(mut lead) = (topic != Topic::End).then(|| self.waiter.begin()).flatten() {
+        if let Some(mut lead) = (topic != Topic::End).then(|| self.group.lead()).flatten() {
             loop {
                 let found = lead.look(|| {
                     self.adapter.drive();
