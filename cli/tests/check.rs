@@ -196,6 +196,14 @@ fn an_absent_peer_is_inconclusive_in_every_form() {
 }
 
 #[test]
+fn the_wait_for_a_closed_port_is_explained() {
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let output = iwarp(&format!("check {closed} --restart 2s")).output().unwrap();
+    let notes = String::from_utf8(output.stderr).unwrap();
+    assert!(notes.contains("refused") && notes.contains("--restart"), "{notes}");
+}
+
+#[test]
 fn a_case_that_does_not_exist_is_wrong_usage() {
     let output = iwarp("check --listen 127.0.0.1:0 --case terminate").output().unwrap();
     assert_eq!(output.status.code(), Some(2));
