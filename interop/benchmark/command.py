@@ -14,7 +14,7 @@ from pathlib import Path
 from harness.guest import SIW_LAB
 from harness.product import RELEASE_BINARY
 
-from .groups import GROUPS, GUEST_GROUPS, Results
+from .groups import EXAMPLES, GROUPS, GUEST_GROUPS, Results
 from .plot import plot
 from .table import changes, table
 from .targets import rows
@@ -49,11 +49,11 @@ def run_worker(argv: Sequence[str], directory: str, environment: dict[str, str])
             raise
 
 
-def copy_build(binary: Path, folder: Path, with_example: bool) -> str:
+def copy_build(binary: Path, folder: Path, examples: Sequence[str]) -> str:
     """Returns the path of a copy that the guest can read."""
     folder.mkdir()
-    example = binary.resolve().parent / "examples/scale"
-    for name, path in [("iwarp", binary), *([("scale", example)] if with_example else [])]:
+    built = binary.resolve().parent / "examples"
+    for name, path in [("iwarp", binary), *((name, built / name) for name in examples)]:
         if not path.is_file():
             sys.exit(f"interop/bench: no {path}; try 'cargo build --release --bins --examples'")
         shutil.copy(path, folder / name)
@@ -65,10 +65,11 @@ def measure(groups: Sequence[str], rounds: int, builds: Sequence[Path]) -> Itera
     if os.geteuid() != 0 or len(os.sched_getaffinity(0)) < 2:
         sys.exit("interop/bench: cannot run: it needs root, for network namespaces, and two CPUs")
     install_peers()
+    examples = [EXAMPLES[group] for group in groups if group in EXAMPLES]
     # The guest hides /run and /var/tmp.
     with tempfile.TemporaryDirectory(prefix="iwarp-bench-", dir="/tmp") as directory:
         binaries = [
-            copy_build(binary, Path(directory, str(number)), "scale" in groups)
+            copy_build(binary, Path(directory, str(number)), examples)
             for number, binary in enumerate(builds)
         ]
         # The caller's settings would change what is measured.
@@ -100,7 +101,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("groups", nargs="*", metavar="GROUP", help=f"{', '.join(GROUPS)} (default: all)")
     add("--rounds", type=int, default=5, metavar="N", help="default: 5, of which the guest does 3")
-    add("--binary", type=Path, default=RELEASE_BINARY, help="iwarp, beside examples/scale")
+    add("--binary", type=Path, default=RELEASE_BINARY, help="iwarp, beside examples/")
     add("--against", type=Path, metavar="BINARY", help="an earlier build, to alternate with")
     add("--json", type=Path, metavar="FILE", help="save each round's figures")
     add("--plot", type=Path, metavar="FILE.svg", help="draw the ratios")

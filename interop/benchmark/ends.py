@@ -38,7 +38,7 @@ class Outcome:
 
 
 def run(
-    pair: Pair, server_argv: Sequence[str], client_argv: Sequence[str], on_one_core: bool = False
+    pair: Pair, server_argv: Sequence[str], client_argv: Sequence[str], on_one_core: bool = False, server_ends: bool = True
 ) -> Outcome:
     in_guest = isinstance(pair.client, Guest)
     cpus = [0, 1] if in_guest else sorted(os.sched_getaffinity(0))
@@ -47,7 +47,8 @@ def run(
         with pair.client.spawn(*_pinned(cpus[0], client_argv), timeout=TIMEOUT) as client:
             readings = [] if in_guest else _watch(client, server)
             client.finish()
-            server.finish()
+            if server_ends:
+                server.finish()
             busy = [(a, b) for a, b in pairwise(readings) if b.traffic - a.traffic > BUSY_BYTES]
             return Outcome(client.stdout, busy[1:-1])
 

@@ -25,12 +25,19 @@ Results = dict[str, list[Round]]
 Cases = Iterator[tuple[str, Callable[[], Round]]]
 Peer = Callable[[Pair, Load], Figures]
 
-GROUPS = ("shared", "costs", "latency", "bandwidth", "direct", "veth", "siw", "rxe", "scale")
+GROUPS = (
+    *("shared", "costs", "latency", "bandwidth", "direct"),
+    *("veth", "siw", "rxe", "scale", "cache"),
+)
+EXAMPLES = {"scale": "scale", "cache": "cache_load"}
+"""The example that a group runs."""
 GUEST_GROUPS = ("siw", "rxe")
 BEFORE = "before/"
 """Begins the names under which a round holds the figures of an earlier build."""
 OPERATIONS = ("write", "read", "send")
 KIB, MIB = 1 << 10, 1 << 20
+CACHE_LOADS = [*itertools.product(("get", "put"), (1, 100), (64, MIB))]
+"""The call, the number of clients, and the size of a value."""
 # An emulated trial takes seconds to start.
 MOST_GUEST_ROUNDS = 3
 
@@ -202,6 +209,18 @@ def scale() -> Cases:
     yield "stat", partial(run, "stat", False, api=10_000)
 
 
+def cache() -> Cases:
+    def run(shares_memory: bool, *load: object) -> Round:
+        figures: Round = {}
+        for name, kind in (("api", "iwarp"), ("tokio", "tcp")):
+            pair = Pair(port=next(_ports))
+            figures |= attempt(lambda: {name: programs.cache(pair, kind, shares_memory, load)})
+        return figures
+
+    for load, carrier in itertools.product(CACHE_LOADS, ("tcp", "shared")):
+        yield "-".join(map(str, (carrier, *load))), partial(run, carrier == "shared", *load)
+
+
 def with_each_build(run: Callable[[], Round], binaries: Sequence[str], number: int) -> Round:
     """Runs a case with today's build, and with the earlier one if any. They take turns to lead."""
     builds = list(zip(("", BEFORE), binaries, strict=False))
@@ -227,6 +246,8 @@ def measure(group: str, rounds: int, binaries: Sequence[str]) -> Results:
             cases = [*direct()]
         elif group == "veth":
             cases = [*bandwidth(stack.enter_context(linked_hosts()))]
+        elif group == "cache":
+            cases = [*cache()]
         elif group in GUEST_GROUPS:
             cases, rounds = [*kernel_driver(group)], min(rounds, MOST_GUEST_ROUNDS)
         else:

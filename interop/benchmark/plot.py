@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from itertools import groupby
 
-from .targets import BANDWIDTH, OURS, PEERS, Row
+from .targets import BANDWIDTH, CALLS, OURS, PEERS, Row
 
 COLORS = {"api": "#2b6cb0", "perftest": "#dd8a2e", "verbs": "#2f855a"}
+RATES = (BANDWIDTH, CALLS)
 WIDTH, LEFT, RIGHT, BAR, GAP = 860, 330, 800, 11, 8
 TICKS = (0.125, 0.25, 0.5, 1, 2, 4, 8, 16)
 
@@ -19,7 +20,7 @@ def plot(rows: Sequence[Row]) -> str:
         ("Latency: lower is better", False),
         ("Throughput: higher is better", True),
     ):
-        if panel := [row for row in ratios if (row.target.metric == BANDWIDTH) == is_bandwidth]:
+        if panel := [row for row in ratios if (row.target.metric in RATES) == is_bandwidth]:
             height = len(panel) * BAR + len({row.target for row in panel}) * GAP
             shapes.append(_text(12, y + 14, heading, 'font-weight="bold" font-size="13"'))
             shapes += [*_grid(y + 22, height), *_bars(panel, y + 22 + GAP // 2)]

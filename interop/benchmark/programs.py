@@ -169,6 +169,15 @@ def scale(arguments: Sequence[str], shares_memory: bool) -> Figures:
     return figures
 
 
+def cache(pair: Pair, kind: str, shares_memory: bool, load: Sequence[object]) -> Figures:
+    """cli/examples/cache_load has the service on iwarp, and the same on tokio's TCP."""
+    example = [*carrier(shares_memory), str(Path(iwarp()[0]).with_name("cache_load"))]
+    place = [kind, f"{pair.server.address}:{pair.port}"]
+    server, client = [*example, "serve", *place], [*example, "measure", *place, *map(str, load)]
+    figures: Figures = json.loads(ends.run(pair, server, client, server_ends=False).stdout)
+    return figures
+
+
 def _bandwidth(bytes_per_second: float, cpus: float | None) -> Figures:
     cost = {} if cpus is None else {"cpu_ns_per_byte": cpus * 1e9 / bytes_per_second}
     return {"bytes_per_second": bytes_per_second} | cost

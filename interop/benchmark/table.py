@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import median
 
 from .groups import BEFORE
-from .targets import BANDWIDTH, OURS, PEERS, Row
+from .targets import BANDWIDTH, CALLS, OURS, PEERS, Row
 
 HEADINGS = (
     "Case",
@@ -87,6 +87,8 @@ def _figure(row: Row, value: float) -> str:
         return f"{value / 64 / 1e6:.2f} M/s"
     if metric == BANDWIDTH:
         return f"{value / 1e9:.2f} GB/s"
+    if metric == CALLS:
+        return f"{value / 1e3:.1f} k/s"
     if metric.endswith("_us"):
         return f"{value:.{1 if value < 100 else 0}f} µs"
     return f"{value / 1024:.1f} KiB" if metric.endswith("_bytes") else f"{value:.4g}"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import median
 
-from .groups import OPERATIONS, Results
+from .groups import CACHE_LOADS, MIB, OPERATIONS, Results
 
 OURS = {"api": "Rust API", "perftest": "perftest", "verbs": "C program"}
 PEERS = {
@@ -18,9 +18,10 @@ PEERS = {
     "one": "one alone",
     "over_tcp": "ours over TCP",
     "blocking": "blocking TCP",
+    "tokio": "tokio's TCP",
 }
 RELATIONS = {"≤": operator.le, "<": operator.lt, "≥": operator.ge}
-BANDWIDTH = "bytes_per_second"
+BANDWIDTH, CALLS = "bytes_per_second", "calls_per_second"
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,7 @@ def targets() -> Iterator[Target]:
     yield from _guest("siw", "<", 1)
     yield from _guest("rxe")
     yield from _scale()
+    yield from _cache()
 
 
 def _shared() -> Iterator[Target]:
@@ -182,3 +184,12 @@ def _scale() -> Iterator[Target]:
             wanted = None if prefix and peer else limit
             yield Target(prefix + title, case + name, metric, peer, relation, wanted, api)
     yield Target("Seconds for stat of 10,000", "scale/stat", "seconds", None, "≤", 1, api)
+
+
+def _cache() -> Iterator[Target]:
+    for prefix, carrier, limit in (("", "tcp", 0.8), ("shared: ", "shared", 2)):
+        for call, clients, size in CACHE_LOADS:
+            value = "1 MiB" if size == MIB else f"{size} B"
+            title = f"{prefix}cache {call.upper()}, {clients} x {value}"
+            case = f"cache/{carrier}-{call}-{clients}-{size}"
+            yield Target(title, case, CALLS, "tokio", "≥", limit, ("api",))

@@ -95,6 +95,7 @@ impl<T> Stream<T> {
             self.sent.bytes += u64::from(segment.len);
             let source = match origin {
                 Origin::Request(ticket) => {
+                    self.requested += u64::from(segment.len);
                     Some(Source::Request(&self.requester.request(ticket).tag, done))
                 }
                 Origin::Read(read) => Some(Source::Region(read.after(done).source)),

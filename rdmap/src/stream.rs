@@ -39,6 +39,8 @@ pub struct Stream<T> {
     pub(crate) received: Traffic,
     /// The payload of the Read Responses that have arrived.
     pub(crate) fetched: u64,
+    /// That of the Sends and Writes that have been framed in their turn in the queue.
+    pub(crate) requested: u64,
 }
 
 impl<T> Stream<T> {
@@ -63,6 +65,7 @@ impl<T> Stream<T> {
             sent: Traffic::default(),
             received: Traffic::default(),
             fetched: 0,
+            requested: 0,
         }
     }
 

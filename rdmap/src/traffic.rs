@@ -39,6 +39,11 @@ impl<T> Stream<T> {
         self.fetched
     }
 
+    /// A number that grows while this side's queued requests move data, whatever the peer's do.
+    pub fn own_progress(&self) -> u64 {
+        self.requested + self.fetched
+    }
+
     /// The numbers of the peer's Reads and atomics that have yet to be answered, counting from 0.
     pub fn responses_owed(&self) -> Range<u64> {
         self.responder.answered..self.responder.answered + self.responder.len() as u64

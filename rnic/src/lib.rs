@@ -107,7 +107,7 @@ pub use crate::{
         unix::peer_credentials,
     },
     progress::{
-        group::{Lead, PollGroup},
+        group::{Lead, Look, PollGroup},
         timeout::Timeout,
     },
     qp::{Capacity, QpOptions, QueuePair},

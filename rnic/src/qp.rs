@@ -270,9 +270,14 @@ impl<T: Send + 'static> QueuePair<T> {
         self.connection.lock().stats()
     }
 
-    /// The payload that has moved, in both directions together.
-    pub fn carried(&self) -> u64 {
-        self.connection.lock().protocol.stream().carried()
+    /// A number that grows while its queued requests move data, whatever the peer's do.
+    pub fn own_progress(&self) -> u64 {
+        self.connection.lock().protocol.stream().own_progress()
+    }
+
+    /// Refuses the peer's Reads, Writes and atomics from now on.
+    pub fn shut_out_peer(&self) {
+        self.connection.lock().host.scope.remote_rights = Access::empty();
     }
 
     /// Opens the bytes of `range` to the peer at once, by the same addresses, whatever their region's

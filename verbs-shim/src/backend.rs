@@ -304,10 +304,10 @@ impl QueuePair {
         }
     }
 
-    /// A number that grows while the connection moves data.
+    /// A number that grows while its own requests move data.
     pub(crate) fn progress(&self) -> u64 {
         match self {
-            Self::Software(pair) => pair.carried(),
+            Self::Software(pair) => pair.own_progress(),
             Self::RdmaCore(pair) => pair.finished_sends(),
         }
     }

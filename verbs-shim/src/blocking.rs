@@ -29,9 +29,7 @@ use std::{
 use self::patience::Patience;
 use crate::{
     Access, Buffer, Buffers, ConnectionOptions, End, Grant, Permit, ProtectionDomain, RemoteRegion,
-    Result, Slice,
-    connection::{self, Executor},
-    stats,
+    Result, Slice, connection, driver::Executor, stats,
 };
 
 /// Accepts [`Connection`]s, which all share its [domain](Self::domain).
@@ -239,16 +237,17 @@ impl Connection {
         self.0.grant(slice, access)
     }
 
-    /// Finishes what has been started, on either side, and waits for the peer to close too. It gives
-    /// up when that makes no progress for one [linger](crate::Timeouts::linger).
+    /// Finishes what this side has started, and the peer's Reads that have arrived, and waits for the
+    /// peer to close too. It gives up when that makes no progress for one
+    /// [linger](crate::Timeouts::linger). What the peer is still sending fails there.
     ///
-    /// Merely dropping the connection also loses no message, but ends its transfers.
+    /// Merely dropping the connection also loses no message whose send has finished.
     pub fn close(&self) -> Result<()> {
         self.1.block_on(self.0.close())
     }
 
-    /// Ends the connection now, without waiting for the peer. Whatever is unfinished fails, in other
-    /// threads too, and the memory of every transfer is let go.
+    /// Ends the connection now, without waiting for the peer. Unfinished sends and transfers fail,
+    /// in other threads too. `recv` yields the messages that have arrived, and then `None`.
     pub fn abort(&self) {
         self.0.abort();
     }

@@ -3,6 +3,7 @@
 mod sleepers;
 
 use std::{
+    future::poll_fn,
     os::fd::BorrowedFd,
     sync::{
         Arc,
@@ -125,7 +126,7 @@ impl CompletionQueue {
 
     /// Takes the oldest completion, as a future for any executor. Cancelling it loses none.
     pub async fn wait_async(&self) -> Result<Completion> {
-        coop::consume_budget().await;
+        poll_fn(coop::poll_budget).await;
         let mut notified = None;
         loop {
             if let Some(completion) = self.poll() {

@@ -2,7 +2,6 @@
 //! [`blocking`](crate::blocking) waits for.
 
 mod credit;
-mod driver;
 mod grant;
 mod inbox;
 mod listener;
@@ -16,30 +15,27 @@ mod session;
 mod setup;
 mod terms;
 mod transfer;
-mod wait;
 
-use std::{fmt, net::SocketAddr, sync::Arc};
+use std::{fmt, net::SocketAddr};
 
-use iwarp_rnic::{self as rnic, Atomic, PollGroup};
+use iwarp_rnic::{self as rnic, Atomic};
 
-pub(crate) use self::wait::Executor;
-use self::{
-    driver::Driver,
-    quota::Quota,
-    request::Topic,
-    session::Session,
-    terms::Terms,
-    transfer::{Transfer, Verb},
-    wait::Claim,
-};
 pub use self::{
     grant::Grant,
     listener::{Listener, Request},
     options::{ConnectionOptions, config_from_env},
     permit::Permit,
 };
+use self::{
+    quota::Quota,
+    request::Claim,
+    session::Session,
+    terms::Terms,
+    transfer::{Transfer, Verb},
+};
 use crate::{
-    Access, Buffer, Buffers, End, Error, ProtectionDomain, RemoteRegion, Result, Slice, rdma_core,
+    Access, Buffer, Buffers, End, Error, ProtectionDomain, RemoteRegion, Result, Slice,
+    driver::{Executor, Handle, Topic},
     stats,
 };
 
@@ -51,6 +47,8 @@ use crate::{
 /// # Cancellation
 /// Any future may be dropped, and each says what that does. The connection goes on whether or not
 /// any is polled. The futures take part in tokio's budget, so a loop of ready ones starves no task.
+/// As with tokio's own, no other executor's `block_on` may wait for them inside a task: use
+/// [`blocking`](crate::blocking) there.
 ///
 /// ```
 /// # #[cfg(feature = "tokio")] #[tokio::main(flavor = "current_thread")]
@@ -70,11 +68,7 @@ use crate::{
 /// # #[cfg(not(feature = "tokio"))] fn main() {}
 /// ```
 pub struct Connection {
-    driver: Arc<Driver>,
-    group: PollGroup,
-    /// Its queue pair, if that is on a real device.
-    adapter: Arc<rdma_core::Members>,
-    executor: Executor,
+    session: Handle<Session>,
     domain: ProtectionDomain,
     memory: Quota,
     max_message: usize,
@@ -125,7 +119,7 @@ impl Connection {
 
     /// What `iwarp stat` shows of it. Only the software device tells.
     pub fn stats(&self) -> Result<stats::Connection> {
-        let stats = self.driver.with(|it| it.pair.backend.software().map(rnic::QueuePair::stats));
+        let stats = self.session.with(|it| it.pair.backend.software().map(rnic::QueuePair::stats));
         stats.ok_or(Error::Unsupported("figures"))
     }
 
@@ -144,11 +138,11 @@ impl Connection {
                 .transpose()
         };
         // Trying before the budget is asked keeps requests in the order of their first polls.
-        let id = match self.driver.with(start) {
+        let id = match self.session.with(start) {
             Some(id) => id,
-            None => self.until(Topic::Room, start).await,
+            None => self.session.until(Topic::Room, start).await,
         };
-        Claim::new(self, id?).result().await.map(drop)
+        Claim::new(&self.session, id?).result().await.map(drop)
     }
 
     /// Waits until the peer has room for a message, which the permit then sends without waiting.
@@ -168,12 +162,12 @@ impl Connection {
             Some(message) => Some(Ok(Some(message))),
             None => session.end_of_messages().map(|ending| ending.map(|()| None)),
         };
-        self.until(Topic::Message, next).await
+        self.session.until(Topic::Input, next).await
     }
 
     /// The next message, if one waits. When no more can come, the error is [`Error::Ended`].
     pub fn try_recv(&self) -> Result<Option<Vec<u8>>> {
-        self.driver.with(|session| match session.take_message() {
+        self.session.with(|session| match session.take_message() {
             Some(message) => Ok(Some(message)),
             None => {
                 session.end_of_messages().unwrap_or(Ok(())).and(session.check_end()).map(|()| None)
@@ -248,22 +242,23 @@ impl Connection {
         Grant::new(self, slice, access)
     }
 
-    /// Finishes what has been started, on either side, and waits for the peer to close too. It gives
-    /// up when that makes no progress for one [linger](crate::Timeouts::linger).
+    /// Finishes what this side has started, and the peer's Reads that have arrived, and waits for the
+    /// peer to close too. It gives up when that makes no progress for one
+    /// [linger](crate::Timeouts::linger). What the peer is still sending fails there.
     ///
-    /// Merely dropping the connection also loses no message, but ends its transfers.
+    /// Merely dropping the connection also loses no message whose send has finished.
     ///
     /// # Cancellation
     /// The close goes on.
     pub async fn close(&self) -> Result<()> {
-        self.driver.with(Session::close);
-        self.until(Topic::End, |session| session.result_of_close()).await
+        self.session.with(Session::close);
+        self.session.until(Topic::End, |session| session.result_of_close()).await
     }
 
-    /// Ends the connection now, without waiting for the peer. Whatever is unfinished fails, and the
-    /// memory of every transfer is let go.
+    /// Ends the connection now, without waiting for the peer. Unfinished sends and transfers fail,
+    /// and their memory is let go. `recv` yields the messages that have arrived, and then `None`.
     pub fn abort(&self) {
-        self.driver.with(|session| session.pair.backend.abort(rnic::End::Aborted));
+        self.session.with(|session| session.pair.backend.abort(rnic::End::Aborted));
     }
 
     /// Waits until the connection has ended, and returns why. Messages may still wait for `recv`.
@@ -271,7 +266,7 @@ impl Connection {
     /// # Cancellation
     /// It changes nothing.
     pub async fn closed(&self) -> End {
-        self.until(Topic::End, |session| session.end()).await
+        self.session.until(Topic::End, |session| session.end()).await
     }
 
     fn check_message(&self, message: &[u8]) -> Result<()> {
@@ -293,13 +288,9 @@ impl Connection {
 
     async fn transfer(&self, verb: Verb, local: Buffers, remote: RemoteRegion) -> Result<Buffers> {
         let transfer = Transfer::new(verb, local, remote, &self.domain, &self.memory)?;
-        Claim::new(self, self.driver.with(|it| it.start_transfer(transfer))).result().await
-    }
-}
-
-impl Drop for Connection {
-    fn drop(&mut self) {
-        self.driver.with(Session::abandon);
+        Claim::new(&self.session, self.session.with(|it| it.start_transfer(transfer)))
+            .result()
+            .await
     }
 }
 

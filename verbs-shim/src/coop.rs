@@ -1,13 +1,20 @@
 //! Giving other tasks their turn. Outside tokio's runtime these only do what any executor allows.
 
-/// Yields once a task has had too many ready futures in a row.
-pub(crate) async fn consume_budget() {
-    #[cfg(feature = "tokio")]
-    tokio::task::coop::consume_budget().await;
+use std::task::{Context, Poll};
+
+/// Is pending once a task has had too many ready futures in a row.
+#[inline]
+pub(crate) fn poll_budget(_context: &mut Context<'_>) -> Poll<()> {
+    cfg_select! {
+        feature = "tokio" => std::pin::pin!(tokio::task::coop::consume_budget()).poll(_context),
+        _ => Poll::Ready(()),
+    }
 }
 
-/// Lets the runtime's other tasks, timers and sockets run.
-pub(crate) async fn yield_now() {
-    #[cfg(feature = "tokio")]
-    tokio::task::yield_now().await;
+/// Has the task polled again, after the runtime's other tasks, timers and sockets have had a turn.
+pub(crate) fn poll_again(context: &mut Context<'_>) {
+    cfg_select! {
+        feature = "tokio" => _ = std::pin::pin!(tokio::task::yield_now()).poll(context),
+        _ => context.waker().wake_by_ref(),
+    }
 }

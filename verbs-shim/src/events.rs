@@ -1,6 +1,7 @@
 //! What happens apart from completions.
 
 use std::{
+    future::poll_fn,
     os::fd::BorrowedFd,
     time::{Duration, Instant},
 };
@@ -55,7 +56,7 @@ impl<E> Events<E> {
 
     /// Takes the oldest, as a future for any executor. Cancelling it loses none.
     pub async fn next_async(&self) -> E {
-        coop::consume_budget().await;
+        poll_fn(coop::poll_budget).await;
         self.next_unbudgeted().await
     }
 

@@ -41,6 +41,7 @@ mod connection;
 mod coop;
 mod device;
 mod domain;
+mod driver;
 mod end;
 mod error;
 mod events;

@@ -8,7 +8,7 @@
 use ::tokio::net::{ToSocketAddrs, lookup_host};
 
 pub use crate::connection::{Connection, Listener, Request};
-use crate::{ConnectionOptions, Result, connection::Executor};
+use crate::{ConnectionOptions, Result, driver::Executor};
 
 impl Connection {
     /// Connects to a [`Listener`], with the options that the environment sets.

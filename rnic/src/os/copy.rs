@@ -2,7 +2,8 @@
 //!
 //! `memcpy` would be a data race. It may also split a word between two accesses, store a byte
 //! twice, or work backwards. These copies ascend, touch each shared byte once, and access each
-//! aligned unit of 2, 4 or 8 shared bytes whole.
+//! aligned unit of 2, 4 or 8 shared bytes whole. A source may be read-only memory, on which the
+//! standard library allows relaxed atomic loads of these sizes.
 
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering};
 

@@ -9,7 +9,7 @@ use std::{
     fmt,
     sync::{
         Arc, Weak,
-        atomic::{AtomicBool, AtomicUsize, Ordering},
+        atomic::{AtomicUsize, Ordering},
     },
     time::Instant,
 };
@@ -18,7 +18,7 @@ use crate::{
     lock_order,
     os::{clock, process::Generation},
     progress::{
-        policy::{LEAD_IDLE, LEAD_LOOKS},
+        policy::{LEAD_IDLE, LEAD_LAPSE, LEAD_LOOKS},
         poller::Poller,
         spin::Spin,
         workers::Workers,
@@ -32,12 +32,27 @@ pub struct PollGroup(Arc<Group>);
 
 struct Group {
     poller: Arc<Poller>,
-    is_led: AtomicBool,
-    /// Whether another waiter has begun to wait since the leader last looked.
-    has_newcomer: AtomicBool,
-    /// The record of whether leading pays.
-    spin: Mutex<lock_order::Leaf, Spin>,
+    leadership: Mutex<lock_order::Leaf, Leadership>,
     generation: Generation,
+}
+
+#[derive(Default)]
+struct Leadership {
+    /// The number of the latest lead.
+    turn: u64,
+    /// When that was taken or last looked, until it is dropped.
+    last_look: Option<Instant>,
+    /// Since when there has been neither input nor a new waiter.
+    idle_since: Option<Instant>,
+    /// The record of whether leading pays.
+    spin: Spin,
+}
+
+impl Leadership {
+    /// A lead lapses, since the future that holds it may never be polled again.
+    fn is_taken(&self, now: Instant) -> bool {
+        self.last_look.is_some_and(|look| now.saturating_duration_since(look) < LEAD_LAPSE)
+    }
 }
 
 impl PollGroup {
@@ -50,14 +65,8 @@ impl PollGroup {
         let vector = TURN.fetch_add(1, Ordering::Relaxed) % workers.count();
         let create = || {
             let poller = Poller::new(workers.clone(), vector as u32).for_group();
-            let (is_led, generation) = (false.into(), Generation::current());
-            Arc::new(Group {
-                poller: Arc::new(poller),
-                is_led,
-                has_newcomer: false.into(),
-                spin: Mutex::default(),
-                generation,
-            })
+            let (leadership, generation) = (Mutex::default(), Generation::current());
+            Arc::new(Group { poller: Arc::new(poller), leadership, generation })
         };
         let known = GROUPS.try_with(|groups| {
             let groups = &mut *groups.borrow_mut();
@@ -74,24 +83,37 @@ impl PollGroup {
         &self.0.poller
     }
 
+    /// Gives a turn to the connections that may have something to do, for a caller that will not
+    /// wait. Returns whether any had input.
+    #[inline]
+    pub fn poll(&self) -> bool {
+        self.0.poller.poll(|| false).has_received
+    }
+
     /// Begins a wait. Without a lead the caller may sleep at once.
-    pub fn lead(&self) -> Option<Lead<'_>> {
-        let group = &*self.0;
-        if group.is_led.load(Ordering::Relaxed) {
+    pub fn lead(&self) -> Option<Lead> {
+        let (mut leadership, now) = (self.0.leadership.lock(), clock::now());
+        leadership.idle_since = None;
+        if leadership.is_taken(now) {
             // The leader is away for the turns of the others, which is no sign of a lull.
-            group.has_newcomer.store(true, Ordering::Relaxed);
-            group.poller.excuse_gap();
+            self.0.poller.excuse_gap();
             return None;
         }
-        let mut spin = group.spin.lock();
-        if spin.pays() {
-            let is_ours = !group.is_led.swap(true, Ordering::Acquire);
-            return is_ours.then(|| Lead { group, idle_since: None });
+        if leadership.spin.pays() {
+            (leadership.turn, leadership.last_look) = (leadership.turn + 1, Some(now));
+            return Some(Lead { group: self.clone(), turn: leadership.turn });
         }
-        spin.add_credit();
-        drop(spin);
-        group.poller.hand_back();
+        leadership.spin.add_credit();
+        drop(leadership);
+        self.0.poller.hand_back();
         None
+    }
+
+    /// Has the worker take over unless somebody leads, for a caller that is about to sleep.
+    pub fn leave_to_worker(&self) {
+        if !self.0.leadership.lock().is_taken(clock::now()) {
+            self.0.poller.hand_back();
+        }
     }
 }
 
@@ -102,50 +124,57 @@ impl fmt::Debug for PollGroup {
 }
 
 /// The turn of one waiter to poll for its group. If it stops unannounced, the worker's check notices.
-pub struct Lead<'a> {
-    group: &'a Group,
-    /// Since when no connection has had input.
-    idle_since: Option<Instant>,
+#[derive(Debug)]
+pub struct Lead {
+    group: PollGroup,
+    turn: u64,
 }
 
-impl Lead<'_> {
+/// What a [look](Lead::look) has come to.
+#[derive(Debug)]
+pub enum Look<T> {
+    /// What the waiter waits for.
+    Found(T),
+    /// Others should run, and then it should look again.
+    Again,
+    /// The worker or another waiter has taken over, and it may sleep.
+    Over,
+}
+
+impl Lead {
     /// Polls briefly, until `check` finds something or there is input for other waiters to act on.
-    pub fn look<T>(&mut self, mut check: impl FnMut() -> Option<T>) -> Option<T> {
-        if self.group.has_newcomer.swap(false, Ordering::Relaxed) {
-            self.idle_since = None;
+    pub fn look<T>(&self, mut check: impl FnMut() -> Option<T>) -> Look<T> {
+        let mut found = None;
+        let has_paid = (0..LEAD_LOOKS).any(|_| {
+            let has_received = self.group.poll();
+            found = check();
+            has_received || found.is_some()
+        });
+        let (mut leadership, now) = (self.group.0.leadership.lock(), clock::now());
+        if has_paid {
+            leadership.spin.finished(true);
+            leadership.idle_since = None;
         }
-        for _ in 0..LEAD_LOOKS {
-            let has_received = self.group.poller.poll(|| false).has_received;
-            let found = check();
-            if has_received || found.is_some() {
-                self.group.spin.lock().finished(true);
-                self.idle_since = None;
-                return found;
-            }
+        if found.is_some() || leadership.turn != self.turn {
+            return found.map_or(Look::Over, Look::Found);
         }
-        self.idle_since.get_or_insert_with(clock::now);
-        None
-    }
-
-    /// Whether to look again. If not, the worker has taken over, and the caller may sleep.
-    pub fn goes_on(&self) -> bool {
-        let goes_on = self.idle_since.is_none_or(|since| clock::now() - since < LEAD_IDLE);
-        if !goes_on {
-            self.group.spin.lock().finished(false);
-            self.group.poller.hand_back();
+        if now - *leadership.idle_since.get_or_insert(now) < LEAD_IDLE {
+            leadership.last_look = Some(now);
+            return Look::Again;
         }
-        goes_on
+        leadership.spin.finished(false);
+        leadership.last_look = None;
+        drop(leadership);
+        self.group.0.poller.hand_back();
+        Look::Over
     }
 }
 
-impl Drop for Lead<'_> {
+impl Drop for Lead {
     fn drop(&mut self) {
-        self.group.is_led.store(false, Ordering::Release);
-    }
-}
-
-impl fmt::Debug for Lead<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Lead").finish_non_exhaustive()
+        let mut leadership = self.group.0.leadership.lock();
+        if leadership.turn == self.turn {
+            leadership.last_look = None;
+        }
     }
 }

@@ -94,6 +94,8 @@ pub(crate) const TIME_SLICE: Duration = Duration::from_micros(600);
 pub(crate) const LEAD_LOOKS: u32 = 16;
 /// It gives up when no connection has had input for so long, which is what a few wake-ups cost.
 pub(crate) const LEAD_IDLE: Duration = Duration::from_micros(100);
+/// Another waiter may take over from one that has not looked for so long.
+pub(crate) const LEAD_LAPSE: Duration = Duration::from_millis(2);
 /// In place of [`DENSE_GAP`]: between two polls, the tasks of [`CONNECTIONS_PER_POLL`] have their turns.
 pub(crate) const GROUP_GAP: Duration = Duration::from_micros(250);
 /// In place of [`LONGEST_CHECK`], since others may be asleep when a leader turns to other work.

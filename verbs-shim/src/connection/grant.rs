@@ -31,7 +31,7 @@ impl Grant {
         slice.check(connection.domain(), purpose)?;
         let (rnic::Sge { address, lkey, .. }, len) = (slice.origin(), slice.len() as u64);
         let charge = connection.memory.charge(len.max(LEAST_CHARGE))?;
-        let window = connection.driver.with(|session| {
+        let window = connection.session.with(|session| {
             let pair = session.pair.backend.software().ok_or(Error::Unsupported("grants"))?;
             session.check_end()?;
             backend::admit(Call::AllocMw)?;

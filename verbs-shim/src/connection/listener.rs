@@ -1,4 +1,4 @@
-use std::net::SocketAddr;
+use std::{future::poll_fn, io::ErrorKind, net::SocketAddr};
 
 use super::{
     Connection, ConnectionOptions, Executor, Introduction,
@@ -52,14 +52,24 @@ impl Listener {
 
     /// Accepts the next [request](Self::request). Cancelling it loses none.
     pub async fn accept(&self) -> Result<Connection> {
-        self.request().await?.accept()
+        loop {
+            let request = self.request().await?;
+            let peer = request.peer();
+            match request.accept() {
+                // A peer that takes no parts decides how much that is.
+                Err(Error::Io(error)) if error.kind() == ErrorKind::OutOfMemory => {
+                    tracing::warn!(%peer, "{error}; the client is rejected");
+                }
+                accepted => return accepted,
+            }
+        }
     }
 
     /// The next peer that wishes to connect. Those that are no `Connection`, or that are more than
     /// [`max_connections`](ConnectionOptions::max_connections), are rejected. Cancelling it loses none.
     pub async fn request(&self) -> Result<Request> {
         loop {
-            self.executor.consume_budget().await;
+            poll_fn(|context| self.executor.poll_budget(context)).await;
             let mut request = self.listener.requests().next_unbudgeted().await;
             let (local, peer) = (request.backend.local(), request.peer());
             let introduction = Introduction::parse(local, peer, request.private_data());

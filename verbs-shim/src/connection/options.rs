@@ -18,8 +18,9 @@ pub struct ConnectionOptions {
     /// and each listener, gets a domain of its own on [the default device](Device::for_address).
     pub domain: Option<ProtectionDomain>,
     /// The longest message, which is the lesser of the two sides'. Default 64 KiB, and at most
-    /// 1 GiB. Longer ones than the default go in parts, so this reserves no memory. Reads and Writes
-    /// may have any length.
+    /// 1 GiB. Longer ones than the default go in parts. Only with a peer of version 0.1.0, and for a
+    /// client on a real device, does each place in the window take this much memory from the start.
+    /// Reads and Writes may have any length.
     pub max_message: u32,
     /// How many messages the peer may send ahead of `recv`, up to 127. Default 16.
     pub window: u16,

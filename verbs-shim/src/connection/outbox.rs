@@ -56,7 +56,7 @@ impl Outbox {
         !self.waiting.is_empty()
     }
 
-    pub(super) fn has_posted(&self) -> bool {
+    fn has_posted(&self) -> bool {
         self.pool.available() < self.size
     }
 

@@ -1,5 +1,5 @@
-use super::{Connection, request::Topic, session::Session};
-use crate::Result;
+use super::{Connection, session::Session};
+use crate::{Result, driver::Topic};
 
 /// Room for one message, from [`reserve`](crate::blocking::Connection::reserve). Dropping it unused
 /// gives the room back.
@@ -14,20 +14,21 @@ impl<'a> Permit<'a> {
             Ok(has_room.then(|| session.messages.outbox.reserved += 1))
         };
         let reserved: Result<()> =
-            connection.until(Topic::Room, |it| reserve(it).transpose()).await;
+            connection.session.until(Topic::Room, |it| reserve(it).transpose()).await;
         reserved.map(|()| Self(connection))
     }
 
-    /// Takes a copy of `message` and sends it, without waiting. It is not lost to a close or a drop
-    /// of the connection, but a program that is about to exit has to close first.
+    /// Takes a copy of `message` and sends it, without waiting. If others have taken the peer's room
+    /// meanwhile, the copy waits for more. A close or a drop of the connection waits for it too, up to
+    /// one [linger](crate::Timeouts::linger) without progress; only `close` tells if it was lost.
     pub fn send(self, message: &[u8]) -> Result<()> {
         self.0.check_message(message)?;
-        self.0.driver.with(|session| session.start_reserved(message))
+        self.0.session.with(|session| session.start_reserved(message))
     }
 }
 
 impl Drop for Permit<'_> {
     fn drop(&mut self) {
-        self.0.driver.with(Session::release_reserved);
+        self.0.session.with(Session::release_reserved);
     }
 }

@@ -1,8 +1,12 @@
-//! The record of what a connection's futures wait for.
+//! The requests whose results a connection's futures wait for.
 
-use std::{collections::BTreeMap, task::Waker};
+use std::{collections::BTreeMap, mem};
 
-use crate::{Buffers, Result};
+use super::session::Session;
+use crate::{
+    Buffers, Result,
+    driver::{Handle, Topic},
+};
 
 /// Numbers a connection's messages and transfers in the order of their start.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,45 +27,27 @@ impl RequestId {
 /// The result of each request that somebody waits for, once it has one.
 pub(super) type Results = BTreeMap<RequestId, Option<Result<Buffers>>>;
 
-/// What a future can wait for. The end of the connection wakes them all.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Topic {
-    Message,
-    Room,
-    End,
-    Result(RequestId),
+/// A request that has been started. Dropping this gives up its result.
+pub(super) struct Claim<'a> {
+    session: &'a Handle<Session>,
+    id: RequestId,
 }
 
-/// One future's place among the sleepers.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Place(Topic, u64);
+impl<'a> Claim<'a> {
+    pub(super) fn new(session: &'a Handle<Session>, id: RequestId) -> Self {
+        Self { session, id }
+    }
 
-/// A topic wakes all its sleepers, so none depends on another being polled.
-#[derive(Debug, Default)]
-pub(super) struct Sleepers {
-    wakers: BTreeMap<Place, Waker>,
-    places: u64,
+    pub(super) async fn result(self) -> Result<Buffers> {
+        let id = self.id;
+        let result = self.session.until(Topic::Result(id.0), |it| it.take_result(id)).await;
+        mem::forget(self);
+        result
+    }
 }
 
-impl Sleepers {
-    pub(super) fn new_place(&mut self, topic: Topic) -> Place {
-        self.places += 1;
-        Place(topic, self.places)
-    }
-
-    /// Returns the waker that was there.
-    pub(super) fn insert(&mut self, place: Place, waker: Waker) -> Option<Waker> {
-        self.wakers.insert(place, waker)
-    }
-
-    pub(super) fn remove(&mut self, place: Place) -> Option<Waker> {
-        self.wakers.remove(&place)
-    }
-
-    /// Takes the wakers of a `topic`, or of all.
-    pub(super) fn take(&mut self, topic: Option<Topic>) -> impl Iterator<Item = Waker> {
-        let (first, last) =
-            topic.map_or((Topic::Message, Topic::Result(RequestId::CREDITS)), |it| (it, it));
-        self.wakers.extract_if(Place(first, 0)..=Place(last, u64::MAX), |_, _| true).map(|it| it.1)
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        self.session.with(|session| session.cancel(self.id));
     }
 }

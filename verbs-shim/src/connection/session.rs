@@ -2,20 +2,21 @@
 
 mod closing;
 
-use std::{io, sync::Weak, task::Waker, time::Duration};
+use std::{io, sync::Weak, time::Duration};
 
 use iwarp_rnic as rnic;
 
 use self::closing::Phase;
 use super::{
-    driver::Driver,
     messages::Messages,
     quota::Charge,
-    request::{RequestId, Results, Sleepers, Topic},
+    request::{RequestId, Results},
     transfer::{Transfer, Transfers},
 };
 use crate::{
-    Buffers, Completion, End, Error, Kind, QueuePair, Result, Status, Wait, completion::Ticket,
+    Buffers, Completion, End, Error, Kind, QueuePair, Result, Status, Wait,
+    completion::Ticket,
+    driver::{self, Driver, Queues, Sleepers, Topic},
 };
 
 pub(super) struct Session {
@@ -24,8 +25,7 @@ pub(super) struct Session {
     pub(super) messages: Messages,
     transfers: Transfers,
     results: Results,
-    pub(super) sleepers: Sleepers,
-    pub(super) deferred: Deferred,
+    sleepers: Sleepers,
     last_id: RequestId,
     /// The last message that nobody waits for, until the transport has taken it.
     unawaited: Option<RequestId>,
@@ -36,45 +36,57 @@ pub(super) struct Session {
     is_established: bool,
     /// Every completion has been taken by the time that this is set.
     end: Option<End>,
-    driver: Weak<Driver>,
+    driver: Weak<Driver<Self>>,
     _charges: [Charge; 2],
-}
-
-/// What runs the application's code, and so has to wait for the lock's release.
-#[derive(Default)]
-pub(super) struct Deferred {
-    pub(super) to_wake: Vec<Waker>,
-    to_drop: Vec<Buffers>,
-}
-
-impl Deferred {
-    /// Only a slice can have an owner of the application's. Other memory is back at once, and so by
-    /// the time that any later future finishes.
-    fn discard(&mut self, memory: impl IntoIterator<Item = Buffers>) {
-        self.to_drop.extend(memory.into_iter().filter(Buffers::has_slices));
-    }
 }
 
 /// What a session starts with.
 pub(super) struct Start {
-    pub(super) pair: QueuePair,
-    pub(super) completions: rnic::CompletionQueue<Ticket>,
+    pub(super) queues: Queues,
     pub(super) messages: Messages,
     pub(super) linger: Duration,
     /// For its messages' memory, and for its place among a listener's connections.
     pub(super) charges: [Charge; 2],
 }
 
+impl driver::Session for Session {
+    fn advance(&mut self) {
+        let lifecycle = &self.pair.lifecycle;
+        let (is_established, end) = lifecycle.outcome.get(|it| (it.info.is_some(), it.end.clone()));
+        while let Some(done) = self.completions.take() {
+            self.completed(done.into());
+        }
+        (self.is_established, self.end) = (is_established, end);
+        self.proceed();
+    }
+
+    fn sleepers(&mut self) -> &mut Sleepers {
+        &mut self.sleepers
+    }
+
+    fn abandon(&mut self) {
+        self.sleepers.discard(self.transfers.cancel_all());
+        // Only its messages outlast it.
+        self.pair.backend.software().inspect(|pair| pair.shut_out_peer());
+        self.phase = Phase::Dropped(self.phase.take_watchdog());
+        self.proceed();
+    }
+
+    fn is_over(&self) -> bool {
+        matches!(self.phase, Phase::Dropped(_))
+            && (self.end.is_some() || self.messages.outbox.is_idle())
+    }
+}
+
 impl Session {
-    pub(super) fn new(start: Start, driver: Weak<Driver>) -> Self {
+    pub(super) fn new(start: Start, driver: Weak<Driver<Self>>) -> Self {
         Self {
-            pair: start.pair,
-            completions: start.completions,
+            pair: start.queues.pair,
+            completions: start.queues.completions,
             messages: start.messages,
             transfers: Transfers::default(),
             results: Results::new(),
             sleepers: Sleepers::default(),
-            deferred: Deferred::default(),
             last_id: RequestId::default(),
             unawaited: None,
             phase: Phase::Open,
@@ -85,17 +97,6 @@ impl Session {
             driver,
             _charges: start.charges,
         }
-    }
-
-    /// Acts on all that the device has reported.
-    pub(super) fn advance(&mut self) {
-        let lifecycle = &self.pair.lifecycle;
-        let (is_established, end) = lifecycle.outcome.get(|it| (it.info.is_some(), it.end.clone()));
-        while let Some(done) = self.completions.take() {
-            self.completed(done.into());
-        }
-        (self.is_established, self.end) = (is_established, end);
-        self.proceed();
     }
 
     fn completed(&mut self, done: Completion) {
@@ -129,31 +130,31 @@ impl Session {
             Status::Flushed => {}
             _ => self.set_result(id, Err(Error::Failed(status))),
         }
-        self.deferred.discard([buffers]);
+        self.sleepers.discard([buffers]);
     }
 
     fn set_result(&mut self, id: RequestId, result: Result<Buffers>) {
         match self.results.get_mut(&id) {
             Some(slot) => *slot = Some(result),
-            None => return self.deferred.discard(result),
+            None => return self.sleepers.discard(result),
         }
-        self.wake(Some(Topic::Result(id)));
+        self.sleepers.wake(Topic::Result(id.0));
     }
 
     /// Posts what can be posted, and wakes whoever can go on.
     fn proceed(&mut self) {
         if self.end.is_some() {
             self.messages.outbox.clear();
-            self.deferred.discard(self.transfers.cancel_all());
-            self.wake(None);
+            self.sleepers.discard(self.transfers.cancel_all());
+            self.sleepers.wake_all();
         } else {
             let posted = self.post();
             self.unless_failed(posted);
             if !self.messages.inbox.is_empty() {
-                self.wake(Some(Topic::Message));
+                self.sleepers.wake(Topic::Input);
             }
             if self.messages.has_room() {
-                self.wake(Some(Topic::Room));
+                self.sleepers.wake(Topic::Room);
             }
         }
         self.wind_down();
@@ -164,15 +165,11 @@ impl Session {
             return Ok(());
         }
         while let Err((id, refused)) = self.transfers.post(&self.pair) {
-            self.deferred.discard([refused.buffers]);
+            self.sleepers.discard([refused.buffers]);
             self.set_result(id, Err(refused.error));
         }
         self.messages.post_waiting(&self.pair, self.transfers.oldest_unposted())?;
         self.messages.return_credits(&self.pair)
-    }
-
-    fn wake(&mut self, topic: Option<Topic>) {
-        self.deferred.to_wake.extend(self.sleepers.take(topic));
     }
 
     /// Without the message or the receive that an error has cost, the connection cannot go on.
@@ -235,7 +232,7 @@ impl Session {
         self.transfers.push(id, transfer);
         self.results.insert(id, None);
         if !matches!(self.phase, Phase::Open) {
-            self.deferred.discard(self.transfers.cancel(id));
+            self.sleepers.discard(self.transfers.cancel(id));
         }
         self.proceed();
         id
@@ -249,8 +246,8 @@ impl Session {
     }
 
     pub(super) fn cancel(&mut self, id: RequestId) {
-        self.deferred.discard(self.results.remove(&id).flatten().and_then(Result::ok));
-        self.deferred.discard(self.transfers.cancel(id));
+        self.sleepers.discard(self.results.remove(&id).flatten().and_then(Result::ok));
+        self.sleepers.discard(self.transfers.cancel(id));
         self.proceed();
     }
 

@@ -1,34 +1,26 @@
 //! Connecting and accepting.
 
-use std::{
-    net::SocketAddr,
-    sync::{Arc, OnceLock, Weak},
-    time::Duration,
-};
+use std::{net::SocketAddr, time::Duration};
 
-use iwarp_rnic::{self as rnic, DrivenBy, PollGroup};
+use iwarp_rnic as rnic;
 
 use super::{
     Connection, ConnectionOptions, Executor, Introduction,
-    driver::Driver,
     messages::{CREDIT_SENDS, Messages, post_receives},
     quota::{Charge, Quota},
-    session::Start,
+    session::{Session, Start},
     terms::{Format, Terms},
     transfer::DEPTH,
 };
 use crate::{
-    Capacity, ConnectRequest, Error, Event, ProtectionDomain, QueuePair, Result, backend,
-    fault::Call,
+    Capacity, ConnectRequest, Error, Event, ProtectionDomain, Result,
+    driver::{Queues, Wiring},
 };
 
-/// The queues of a connection whose peer has yet to be met.
-struct Queues {
-    pair: QueuePair,
-    completions: backend::CompletionQueue,
-    group: PollGroup,
-    /// Whom both tell of what happens, once there is one.
-    driver: Arc<OnceLock<Weak<Driver>>>,
+/// A connection whose peer has yet to be met.
+struct Draft {
+    queues: Queues,
+    wiring: Wiring<Session>,
     own: Terms,
     linger: Duration,
     memory: (Quota, Charge),
@@ -41,28 +33,15 @@ pub(super) fn memory_quota(options: &ConnectionOptions, own: Terms) -> Result<(Q
     quota.charge(own.message_memory()).map(|charge| (quota, charge))
 }
 
-impl Queues {
+impl Draft {
     fn new(domain: &ProtectionDomain, options: &ConnectionOptions) -> Result<Self> {
         let own = Terms::new(options, domain)?;
         let memory = memory_quota(options, own)?;
         let mut capacity =
             Capacity::new(DEPTH + u32::from(own.window) + CREDIT_SENDS, own.receives());
         capacity.sges = 1;
-        if domain.device().is_software() {
-            backend::admit(Call::CreateCq)?;
-        }
-        let driver = Arc::new(OnceLock::<Weak<Driver>>::new());
-        let told = driver.clone();
-        let notify = move || _ = told.get().and_then(Weak::upgrade).inspect(|it| it.notify());
-        let (group, on_completion) = (rnic::Device::get().poll_group(), notify.clone());
-        let size = capacity.sends + capacity.receives;
-        let completions =
-            backend::CompletionQueue::new(size, DrivenBy::Group(&group), move |_| on_completion())?;
-        let mut pair = QueuePair::observed(domain, [&completions; 2], None, capacity, notify)?;
-        // It never overfills its queues, so a program could do nothing about a refused post.
-        pair.obeys_faults = false;
-        let linger = options.config.timeouts.linger;
-        Ok(Self { pair, completions, group, driver, own, linger, memory })
+        let (queues, wiring) = Queues::new(domain, capacity, rnic::Device::get().poll_group())?;
+        Ok(Self { queues, wiring, own, linger: options.config.timeouts.linger, memory })
     }
 
     fn start(
@@ -72,17 +51,11 @@ impl Queues {
         executor: Executor,
         seat: Charge,
     ) -> Connection {
-        let Self { pair, completions, group, linger, memory: (memory, charge), .. } = self;
-        let (domain, charges) = (pair.domain().clone(), [charge, seat]);
-        let driver =
-            Driver::new(Start { pair, completions: completions.queue, messages, linger, charges });
-        self.driver.get_or_init(|| Arc::downgrade(&driver));
-        driver.notify();
+        let Self { queues, wiring, linger, memory: (memory, charge), .. } = self;
+        let domain = queues.pair.domain().clone();
+        let start = Start { queues, messages, linger, charges: [charge, seat] };
         Connection {
-            driver,
-            group,
-            adapter: completions.members,
-            executor,
+            session: wiring.start(executor, |driver| Session::new(start, driver)),
             domain,
             memory,
             max_message: Format::new(self.own, introduction.terms).longest,
@@ -109,8 +82,8 @@ impl Connection {
     }
 
     async fn to(peer: SocketAddr, options: &ConnectionOptions, executor: Executor) -> Result<Self> {
-        let queues = Queues::new(&options.domain_for(peer)?, options)?;
-        let (pair, own) = (&queues.pair, queues.own);
+        let draft = Draft::new(&options.domain_for(peer)?, options)?;
+        let (pair, own) = (&draft.queues.pair, draft.own);
         // The server sends nothing before the client's first FPDU. While that is withheld, receives
         // can wait until it is known how small they may be.
         let withholder = pair.backend.software().filter(|_| own.is_long());
@@ -132,7 +105,7 @@ impl Connection {
             withholder.confirm();
         }
         let messages = Messages::new(pair, own, introduction.terms)?;
-        Ok(queues.start(messages, introduction, executor, Charge::default()))
+        Ok(draft.start(messages, introduction, executor, Charge::default()))
     }
 
     /// It does not wait for the handshake, so that a slow peer keeps no other waiting.
@@ -143,12 +116,12 @@ impl Connection {
         executor: Executor,
         seat: Charge,
     ) -> Result<Self> {
-        let queues = Queues::new(domain, options)?;
-        let (pair, own) = (&queues.pair, queues.own);
+        let draft = Draft::new(domain, options)?;
+        let (pair, own) = (&draft.queues.pair, draft.own);
         post_receives(pair, own, Format::new(own, introduction.terms).longest_send())?;
         let messages = Messages::new(pair, own, introduction.terms)?;
         request.config_mut().clone_from(&options.config);
         pair.accept(request, &own.encode(&options.private_data))?;
-        Ok(queues.start(messages, introduction, executor, seat))
+        Ok(draft.start(messages, introduction, executor, seat))
     }
 }

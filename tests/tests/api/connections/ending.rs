@@ -44,6 +44,29 @@ fn a_peer_that_makes_no_room_holds_up_neither_for_long() {
 }
 
 #[test]
+fn a_dropped_connection_shuts_the_peer_out_although_a_message_waits() {
+    if !device().is_software() {
+        return;
+    }
+    run(async {
+        let (client, server) = with_a_waiting_message(PATIENCE).await;
+        let region = client.domain().region(1, READ_WRITE).unwrap();
+        drop(client);
+        assert!(matches!(server.read(region.remote()).await, Err(Error::Failed(_))));
+    });
+}
+
+#[test]
+fn a_peers_own_traffic_does_not_put_a_close_off() {
+    run(async {
+        let (client, server) = with_a_waiting_message(Duration::from_millis(50)).await;
+        let region = client.domain().region(1, READ_WRITE).unwrap();
+        let reading = async { while server.read(region.remote()).await.is_ok() {} };
+        assert!(tokio::join!(client.close(), reading).0.is_err());
+    });
+}
+
+#[test]
 fn a_close_tells_of_a_message_that_was_lost() {
     run(async {
         let (client, server) = with_a_waiting_message(PATIENCE).await;

@@ -1,11 +1,11 @@
 //! Ending a session without losing what it has taken on.
 
-use std::{mem, time::Duration};
+use std::time::Duration;
 
 use iwarp_rnic::{self as rnic, Timeout};
 
 use super::Session;
-use crate::{Error, Result, Wait};
+use crate::{Error, Result, Wait, driver::Session as _};
 
 /// A longer linger could not be timed.
 const LONGEST_LINGER: Duration = Duration::from_secs(u32::MAX as u64);
@@ -18,6 +18,15 @@ pub(super) enum Phase {
     Disconnected,
     /// The application has let go of it. It lasts until the transport has taken its messages.
     Dropped(Option<Watchdog>),
+}
+
+impl Phase {
+    pub(super) fn take_watchdog(&mut self) -> Option<Watchdog> {
+        match self {
+            Self::Closing(watchdog) | Self::Dropped(watchdog) => watchdog.take(),
+            Self::Open | Self::Disconnected => None,
+        }
+    }
 }
 
 /// Ends a session that makes no progress for one linger. Until then it keeps the driver alive.
@@ -45,18 +54,6 @@ impl Session {
         })
     }
 
-    pub(crate) fn abandon(&mut self) {
-        self.deferred.discard(self.transfers.cancel_all());
-        self.phase = Phase::Dropped(None);
-        self.proceed();
-    }
-
-    /// Whether nothing is left to do, and nobody to tell.
-    pub(crate) fn is_over(&self) -> bool {
-        matches!(self.phase, Phase::Dropped(_))
-            && (self.end.is_some() || self.messages.outbox.is_idle())
-    }
-
     pub(super) fn wind_down(&mut self) {
         match self.phase {
             Phase::Closing(_) if self.end.is_some() || self.can_disconnect() => {
@@ -79,8 +76,9 @@ impl Session {
     }
 
     fn watchdog(&mut self) -> Option<Watchdog> {
+        self.has_completed = false;
         let driver = self.driver.upgrade()?;
-        let check = move || driver.unless_over(Self::check_progress);
+        let check = move || _ = driver.with(Self::check_progress);
         match rnic::Device::get().after(self.linger.min(LONGEST_LINGER), check) {
             Ok(timeout) => {
                 Some(Watchdog { _timeout: timeout, progress: self.pair.backend.progress() })
@@ -93,18 +91,11 @@ impl Session {
     }
 
     fn check_progress(&mut self) {
-        let (Phase::Closing(watchdog) | Phase::Dropped(watchdog)) = &mut self.phase else { return };
-        let Some(Watchdog { progress, .. }) = watchdog.take() else { return };
-        // What the peer moves by itself must not put the end off.
-        let is_own = mem::take(&mut self.has_completed) || self.has_requests_with_device();
-        if is_own && self.pair.backend.progress() != progress {
+        let Some(Watchdog { progress, .. }) = self.phase.take_watchdog() else { return };
+        if self.has_completed || self.pair.backend.progress() != progress {
             self.wind_down();
         } else {
             self.pair.backend.abort(rnic::End::TimedOut(Wait::Disconnect));
         }
-    }
-
-    fn has_requests_with_device(&self) -> bool {
-        self.messages.outbox.has_posted() || !self.transfers.is_idle()
     }
 }

@@ -1,15 +1,16 @@
-//! A connection's lock. Whichever thread learns of a completion advances the session, so that it
-//! goes on whether or not any future is polled.
+//! The lock of a `Connection` or a `Stream`. Whichever thread learns of a completion advances the
+//! session, so that it goes on whether or not any future is polled.
 //!
 //! A report can come from under the lock itself, since a post may complete at once. So it never
 //! waits for the lock: it leaves a mark, which the holder looks at after its release.
 
+mod queues;
+mod sleepers;
+mod wait;
+
 use std::{
     mem,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering, fence},
-    },
+    sync::atomic::{AtomicBool, Ordering, fence},
 };
 
 use iwarp_rnic::{
@@ -17,38 +18,48 @@ use iwarp_rnic::{
     sync::{Mutex, MutexGuard},
 };
 
-use super::session::{Session, Start};
+pub(crate) use self::{
+    queues::{Queues, Wiring},
+    sleepers::{Sleepers, Topic},
+    wait::{Executor, Handle},
+};
 
-pub(super) struct Driver {
-    /// It is taken out when it [is over](Session::is_over).
-    session: Mutex<lock_order::Connection, Option<Session>>,
+/// Everything under the lock.
+pub(crate) trait Session: Send + 'static {
+    /// Acts on all that the device has reported.
+    fn advance(&mut self);
+
+    fn sleepers(&mut self) -> &mut Sleepers;
+
+    /// Notes that the application has let go of it.
+    fn abandon(&mut self);
+
+    /// Whether it has been abandoned, and has nothing left to do.
+    fn is_over(&self) -> bool;
+}
+
+pub(crate) struct Driver<S> {
+    /// It is taken out when it is over.
+    session: Mutex<lock_order::Connection, Option<S>>,
     is_due: AtomicBool,
 }
 
-impl Driver {
-    pub(super) fn new(start: Start) -> Arc<Self> {
-        Arc::new_cyclic(|itself| Self {
-            session: Mutex::new(Some(Session::new(start, itself.clone()))),
-            is_due: false.into(),
-        })
+impl<S: Session> Driver<S> {
+    fn new(session: S) -> Self {
+        Self { session: Mutex::new(Some(session)), is_due: false.into() }
     }
 
-    /// For the application's calls, before which the session cannot be over.
-    pub(super) fn with<R>(&self, act: impl FnOnce(&mut Session) -> R) -> R {
+    /// Returns nothing if the session is over.
+    #[inline]
+    pub(crate) fn with<R>(&self, act: impl FnOnce(&mut S) -> R) -> Option<R> {
         let mut guard = self.session.lock();
-        let result = act(guard.as_mut().expect("a session outlives its Connection"));
+        let result = guard.as_mut().map(act);
         self.release(guard);
         result
     }
 
-    pub(super) fn unless_over(&self, act: impl FnOnce(&mut Session)) {
-        let mut guard = self.session.lock();
-        guard.as_mut().map(act);
-        self.release(guard);
-    }
-
     /// Has the session advance, now or when the lock is released.
-    pub(super) fn notify(&self) {
+    fn notify(&self) {
         self.is_due.store(true, Ordering::Release);
         // With the fence in `release`: either this gets the lock, or its holder sees the mark.
         fence(Ordering::SeqCst);
@@ -57,22 +68,21 @@ impl Driver {
         }
     }
 
-    fn release<'a>(&'a self, mut guard: MutexGuard<'a, Option<Session>>) {
+    fn release<'a>(&'a self, mut guard: MutexGuard<'a, Option<S>>) {
         loop {
             let Some(session) = guard.as_mut() else { return };
             while self.is_due.load(Ordering::Relaxed) && self.is_due.swap(false, Ordering::Acquire)
             {
                 session.advance();
             }
-            let mut deferred = mem::take(&mut session.deferred);
+            let deferred = mem::take(&mut session.sleepers().deferred);
             let over = guard.take_if(|session| session.is_over());
             drop(guard);
             fence(Ordering::SeqCst);
             let is_due = self.is_due.load(Ordering::Relaxed);
             lock_order::foreign(|| {
-                let wakers = mem::take(&mut deferred.to_wake);
-                drop((deferred, over));
-                wakers.into_iter().for_each(|waker| waker.wake());
+                drop(over);
+                deferred.run();
             });
             match is_due.then(|| self.session.try_lock()).flatten() {
                 Some(again) => guard = again,
