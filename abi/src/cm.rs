@@ -8,7 +8,7 @@ mod endpoint;
 mod id;
 mod port;
 mod queues;
-mod sockaddr;
+pub(crate) mod sockaddr;
 mod steps;
 mod terms;
 

@@ -18,6 +18,7 @@ cfg_if::cfg_if! {
         mod names;
         mod object;
         mod process;
+        mod rsocket;
         mod sysfs;
         mod unneeded;
         mod unsupported;

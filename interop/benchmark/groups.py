@@ -14,6 +14,7 @@ from pathlib import Path
 
 from harness import Failure, Guest, Host, Pair, linked_hosts
 from harness.product import BINARY_VARIABLE
+from harness.rsockets import Transfers
 
 from . import programs
 from .programs import Figures, Load
@@ -27,9 +28,9 @@ Peer = Callable[[Pair, Load], Figures]
 
 GROUPS = (
     *("shared", "costs", "latency", "bandwidth", "direct"),
-    *("veth", "siw", "rxe", "scale", "cache"),
+    *("veth", "siw", "rxe", "scale", "cache", "streams"),
 )
-EXAMPLES = {"scale": "scale", "cache": "cache_load"}
+EXAMPLES = {"scale": "scale", "cache": "cache_load", "streams": "stream_load"}
 """The example that a group runs."""
 GUEST_GROUPS = ("siw", "rxe")
 BEFORE = "before/"
@@ -221,6 +222,19 @@ def cache() -> Cases:
         yield "-".join(map(str, (carrier, *load))), partial(run, carrier == "shared", *load)
 
 
+def streams() -> Cases:
+    def run(shares_memory: bool, transfers: Transfers) -> Round:
+        figures: Round = {}
+        for name in ("api", "tcp", "verbs"):
+            pair = Pair(port=next(_ports))
+            figures |= attempt(lambda: {name: programs.stream(pair, name, shares_memory, transfers)})
+        return figures
+
+    for carrier in ("tcp", "shared"):
+        yield f"{carrier}-latency", partial(run, carrier == "shared", Transfers(64, 1, 40_000))
+        yield f"{carrier}-bandwidth", partial(run, carrier == "shared", Transfers(MIB, 600, 1))
+
+
 def with_each_build(run: Callable[[], Round], binaries: Sequence[str], number: int) -> Round:
     """Runs a case with today's build, and with the earlier one if any. They take turns to lead."""
     builds = list(zip(("", BEFORE), binaries, strict=False))
@@ -248,6 +262,8 @@ def measure(group: str, rounds: int, binaries: Sequence[str]) -> Results:
             cases = [*bandwidth(stack.enter_context(linked_hosts()))]
         elif group == "cache":
             cases = [*cache()]
+        elif group == "streams":
+            cases = [*streams()]
         elif group in GUEST_GROUPS:
             cases, rounds = [*kernel_driver(group)], min(rounds, MOST_GUEST_ROUNDS)
         else:

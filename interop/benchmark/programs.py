@@ -9,6 +9,7 @@ from pathlib import Path
 
 from harness import Failure, Guest, Host, Pair, iwarp
 from harness.perftest import command_lines
+from harness.rsockets import Transfers, mean_microseconds
 
 from . import ends
 
@@ -176,6 +177,18 @@ def cache(pair: Pair, kind: str, shares_memory: bool, load: Sequence[object]) ->
     server, client = [*example, "serve", *place], [*example, "measure", *place, *map(str, load)]
     figures: Figures = json.loads(ends.run(pair, server, client, server_ends=False).stdout)
     return figures
+
+
+def stream(pair: Pair, program: str, shares_memory: bool, transfers: Transfers) -> Figures:
+    """The Rust stream, or rstream on our rsockets or on plain sockets. Each reports only a mean."""
+    launcher, commands = {
+        "api": ([], transfers.rust(pair, str(Path(iwarp()[0]).with_name("stream_load")))),
+        "verbs": (iwarp("run", "--"), transfers.stock(pair, "rstream")),
+        "tcp": ([], transfers.stock(pair, "rstream", "-T", "s")),
+    }[program]
+    server, client = ([*carrier(shares_memory), *launcher, *argv] for argv in commands)
+    mean = mean_microseconds(ends.run(pair, server, client).stdout)
+    return {"mean_us": mean, "bytes_per_second": transfers.size / mean * 1e6}
 
 
 def _bandwidth(bytes_per_second: float, cpus: float | None) -> Figures:

@@ -95,6 +95,7 @@ def targets() -> Iterator[Target]:
     yield from _guest("rxe")
     yield from _scale()
     yield from _cache()
+    yield from _streams()
 
 
 def _shared() -> Iterator[Target]:
@@ -193,3 +194,11 @@ def _cache() -> Iterator[Target]:
             title = f"{prefix}cache {call.upper()}, {clients} x {value}"
             case = f"cache/{carrier}-{call}-{clients}-{size}"
             yield Target(title, case, CALLS, "tokio", "≥", limit, ("api",))
+
+
+def _streams() -> Iterator[Target]:
+    both = ("api", "verbs")
+    for prefix, carrier, latency, bandwidth in (("", "tcp", 1.5, 0.6), ("shared: ", "shared", 0.3, 1.5)):
+        title, case = f"{prefix}stream", f"streams/{carrier}"
+        yield Target(f"{title}, 64 B latency", f"{case}-latency", "mean_us", "tcp", "≤", latency, both)
+        yield Target(f"{title}, 1 MiB", f"{case}-bandwidth", BANDWIDTH, "tcp", "≥", bandwidth, both)

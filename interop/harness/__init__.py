@@ -1,6 +1,6 @@
 """What a suite needs. A suite is a file in suites/ whose `cases()` yields `Case`s."""
 
-from . import perftest, rdmacm
+from . import perftest, rdmacm, rsockets
 from .carriers import on_both_carriers, one_host_twice
 from .case import Case, Failure, Siw, expect
 from .guest import GUEST_IP, HOST_IP, Guest
@@ -39,6 +39,7 @@ __all__ = [
     "perftest",
     "rdma_program",
     "rdmacm",
+    "rsockets",
     "test_program",
     "wait_until",
 ]

@@ -27,7 +27,9 @@ macro_rules! ranks {
 }
 
 ranks! {
-    /// A `Connection` of the crate `iwarp`.
+    /// An rsocket.
+    Rsocket,
+    /// A `Connection` or a `Stream` of the crate `iwarp`.
     Connection,
     /// The QPs of real devices that complete into one CQ.
     AdapterCq,

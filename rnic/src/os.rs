@@ -9,6 +9,7 @@ pub(crate) mod event_fd;
 pub(crate) mod file_lock;
 pub(crate) mod process;
 pub(crate) mod shared;
+pub(crate) mod socket;
 pub(crate) mod tcp;
 pub(crate) mod thread;
 pub(crate) mod timer;

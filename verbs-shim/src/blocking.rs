@@ -1,4 +1,4 @@
-//! Connections whose calls sleep until they are done, on any device.
+//! Connections and byte streams whose calls sleep until they are done, on any device.
 //!
 //! ```
 //! use iwarp::blocking::{Connection, Listener};
@@ -20,6 +20,7 @@
 //! ```
 
 mod patience;
+mod stream;
 
 use std::{
     net::{SocketAddr, ToSocketAddrs},
@@ -27,6 +28,7 @@ use std::{
 };
 
 use self::patience::Patience;
+pub use self::stream::{Stream, StreamListener};
 use crate::{
     Access, Buffer, Buffers, ConnectionOptions, End, Grant, Permit, ProtectionDomain, RemoteRegion,
     Result, Slice, connection, driver::Executor, stats,

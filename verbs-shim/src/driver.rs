@@ -18,6 +18,8 @@ use iwarp_rnic::{
     sync::{Mutex, MutexGuard},
 };
 
+#[cfg(feature = "tokio")]
+pub(crate) use self::wait::Wait;
 pub(crate) use self::{
     queues::{Queues, Wiring},
     sleepers::{Sleepers, Topic},

@@ -1,8 +1,9 @@
 //! RDMA for any Linux host with a TCP socket: a safe, verbs-like API.
 //!
 //! Start with a [`blocking::Connection`], or with `tokio::Connection` under the feature `tokio`.
-//! They offer messages, Reads, Writes and atomics, and look after their own queues. The rest of
-//! this crate is the verbs beneath them, for full speed and for peers of any other kind.
+//! They offer messages, Reads, Writes and atomics, and look after their own queues. A
+//! [`blocking::Stream`] or `tokio::Stream` is a stream of bytes, like TCP's. The rest of this crate
+//! is the verbs beneath them, for full speed and for peers of any other kind.
 //!
 //! A [`Device`] has [`ProtectionDomain`]s, which own memory. A [`QueuePair`] carries [`Work`] over
 //! one connection, and reports each request's end to a [`CompletionQueue`].
@@ -33,8 +34,12 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod attempts;
 mod backend;
 pub mod blocking;
+#[cfg(feature = "c-library")]
+#[doc(hidden)]
+pub mod c_library;
 mod completion;
 mod completion_queue;
 mod connection;
@@ -51,6 +56,7 @@ mod memory;
 mod queue_pair;
 mod rdma_core;
 mod shared_receives;
+mod stream;
 mod sync;
 #[cfg(feature = "tokio")]
 pub mod tokio;
@@ -74,4 +80,5 @@ pub use listener::{ConnectRequest, Listener};
 pub use memory::{Access, Buffer, Buffers, Pool, Region, RemoteRegion, Slice, Window};
 pub use queue_pair::{Capacity, QueuePair};
 pub use shared_receives::SharedReceiveQueue;
+pub use stream::StreamOptions;
 pub use work::{Atomic, Source, Work};

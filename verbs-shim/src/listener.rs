@@ -41,9 +41,7 @@ impl Listener {
         }
         let requests = Arc::new(Events::new());
         let (queue, owner, settings) = (requests.clone(), device.clone(), config.clone());
-        let observer = move |backend| {
-            queue.push(ConnectRequest { backend, device: owner.clone(), config: settings.clone() });
-        };
+        let observer = move |backend| queue.push(ConnectRequest::new(backend, &owner, &settings));
         let backend = device.backend().listen(address, config, observer);
         Ok(Self { backend: backend.map_err(|cause| Error::Listen { address, cause })?, requests })
     }
@@ -69,6 +67,10 @@ pub struct ConnectRequest {
 }
 
 impl ConnectRequest {
+    pub(crate) fn new(backend: backend::Incoming, device: &Device, config: &Config) -> Self {
+        Self { backend, device: device.clone(), config: config.clone() }
+    }
+
     /// Waits for a Request on a TCP stream that the application may have used before
     /// (RFC 5044 §7.1.3). The connection belongs to the software device.
     pub fn on_stream(stream: TcpStream, config: &Config) -> Result<Self> {

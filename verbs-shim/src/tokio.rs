@@ -1,12 +1,15 @@
-//! Connections as futures, on any device.
+//! Connections and byte streams as futures, on any device.
 //!
 //! While answers come within 100 µs, one waiting task polls for all the connections that its thread
 //! has made, and yields in between. Otherwise nothing spins: the device's own thread wakes the task.
 //!
 //! [`Connection`] has an example.
 
+mod stream;
+
 use ::tokio::net::{ToSocketAddrs, lookup_host};
 
+pub use self::stream::{OwnedReadHalf, OwnedWriteHalf, Stream, StreamListener};
 pub use crate::connection::{Connection, Listener, Request};
 use crate::{ConnectionOptions, Result, driver::Executor};
 

@@ -27,16 +27,16 @@ fn was_bound(port: u16) -> bool {
 }
 
 /// TCP's address for the program's.
-pub(super) fn to_wire(address: SocketAddr) -> SocketAddr {
+pub(crate) fn to_wire(address: SocketAddr) -> SocketAddr {
     process::personality().map_or(address, |it| it.port_offset.to_wire(address))
 }
 
 /// The program's for TCP's.
-pub(super) fn to_program(address: SocketAddr) -> SocketAddr {
+pub(crate) fn to_program(address: SocketAddr) -> SocketAddr {
     process::personality().map_or(address, |it| it.port_offset.to_program(address))
 }
 
-pub(super) fn bind_port(address: SocketAddr, options: PortOptions) -> Result<Port> {
+pub(crate) fn bind_port(address: SocketAddr, options: PortOptions) -> Result<Port> {
     process::personality()?;
     let wire = to_wire(address);
     let (word, bit) = bit(wire.port());
@@ -53,7 +53,7 @@ pub(super) fn bind_port(address: SocketAddr, options: PortOptions) -> Result<Por
 }
 
 /// Logs the way out, if `error` says that the port is taken.
-pub(super) fn explain_port(address: SocketAddr, error: &io::Error) {
+pub(crate) fn explain_port(address: SocketAddr, error: &io::Error) {
     if error.kind() == io::ErrorKind::AddrInUse && address.port() != 0 {
         let remedy =
             "to serve TCP and RDMA on one number, give both ends a --port-offset that is free";

@@ -11,7 +11,7 @@ use crate::call::{Errno, Result};
 ///
 /// # Safety
 /// `address` is null, or as long as its family says.
-pub(super) unsafe fn from_c(address: *const sockaddr) -> Result<Option<SocketAddr>> {
+pub(crate) unsafe fn from_c(address: *const sockaddr) -> Result<Option<SocketAddr>> {
     if address.is_null() {
         return Ok(None);
     }
@@ -30,7 +30,7 @@ pub(super) unsafe fn from_c(address: *const sockaddr) -> Result<Option<SocketAdd
     }
 }
 
-pub(super) fn to_c(address: SocketAddr) -> sockaddr_storage {
+pub(crate) fn to_c(address: SocketAddr) -> sockaddr_storage {
     // SAFETY: this is the type that the storage wraps.
     unsafe { *SockAddr::from(address).as_storage().view_as() }
 }

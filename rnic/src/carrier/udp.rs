@@ -6,10 +6,10 @@ use std::{
     os::fd::{AsFd, BorrowedFd},
 };
 
-use rustix::net::{self, RecvFlags, SendFlags};
-use socket2::{Domain, Socket, Type};
+use rustix::net::{self, RecvFlags, SendFlags, SocketType};
+use socket2::Socket;
 
-use crate::os::descriptor::Private;
+use crate::os::{descriptor::Private, socket};
 
 /// The kernel grants what `net.core.rmem_max` allows, which by default is 416 KiB.
 const RECEIVE_BUFFER: usize = 4 << 20;
@@ -31,8 +31,7 @@ impl Udp {
     }
 
     fn open(address: SocketAddr) -> io::Result<Self> {
-        let (domain, kind) = (Domain::for_address(address), Type::DGRAM.nonblocking());
-        let socket = Private::open(|| Socket::new(domain, kind, None))?;
+        let socket = Private::open(|| socket::open(address, SocketType::DGRAM))?;
         if address.ip() == Ipv6Addr::UNSPECIFIED {
             socket.set_only_v6(false)?;
         }

@@ -117,6 +117,12 @@ impl PollGroup {
     }
 }
 
+impl PartialEq for PollGroup {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
 impl fmt::Debug for PollGroup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("PollGroup").finish_non_exhaustive()

@@ -115,6 +115,7 @@ mod real_os {
     pub(crate) mod file_lock;
     pub(crate) mod process;
     pub(crate) mod shared;
+    pub(crate) mod socket;
     pub(crate) mod tcp;
     pub(crate) mod unix;
     pub(crate) mod vectored;

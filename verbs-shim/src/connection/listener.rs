@@ -6,7 +6,7 @@ use super::{
     setup::memory_quota,
     terms::Terms,
 };
-use crate::{ConnectRequest, Error, ProtectionDomain, Result};
+use crate::{ConnectRequest, Error, ProtectionDomain, Result, attempts};
 
 /// Accepts [`Connection`]s, which all share its [domain](Self::domain).
 ///
@@ -35,9 +35,7 @@ impl Listener {
             let seats = Quota::new("the number of connections", options.max_connections);
             Ok(Self { listener, domain, options: options.clone(), seats, executor })
         };
-        let mut attempts = addresses.map(bind);
-        let first = attempts.next().ok_or_else(|| Error::invalid("the name has no address"))?;
-        first.or_else(|error| attempts.find(Result::is_ok).unwrap_or(Err(error)))
+        attempts::first_to_bind(addresses, bind)
     }
 
     /// The address, with the port that the system chose.

@@ -13,7 +13,7 @@ use super::{
     transfer::DEPTH,
 };
 use crate::{
-    Capacity, ConnectRequest, Error, Event, ProtectionDomain, Result,
+    Capacity, ConnectRequest, Error, Event, ProtectionDomain, Result, attempts,
     driver::{Queues, Wiring},
 };
 
@@ -71,14 +71,7 @@ impl Connection {
         options: &ConnectionOptions,
         executor: Executor,
     ) -> Result<Self> {
-        let mut first_error = None;
-        for peer in addresses {
-            match Self::to(peer, options, executor).await {
-                Ok(connection) => return Ok(connection),
-                Err(error) => first_error.get_or_insert(error),
-            };
-        }
-        Err(first_error.unwrap_or_else(|| Error::invalid("the name has no address")))
+        attempts::first_to_succeed(addresses, |peer| Self::to(peer, options, executor)).await
     }
 
     async fn to(peer: SocketAddr, options: &ConnectionOptions, executor: Executor) -> Result<Self> {

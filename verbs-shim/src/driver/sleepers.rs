@@ -11,6 +11,8 @@ pub(crate) enum Topic {
     Input,
     /// Room to send.
     Room,
+    /// That the transport has taken all that was posted.
+    Sent,
     End,
     /// That of the request with this number.
     Result(u64),

@@ -21,7 +21,7 @@ pub(crate) enum Executor {
     /// and whose scheduler it must not wait for.
     Blocking,
     /// A runtime with other tasks.
-    #[cfg_attr(not(feature = "tokio"), expect(dead_code))]
+    #[cfg_attr(not(feature = "tokio"), allow(dead_code))]
     Shared,
 }
 

@@ -15,11 +15,11 @@ use std::{
     },
 };
 
-use socket2::{Domain, Type};
+use rustix::net::SocketType;
 
 use crate::{
     carrier::tcp::stream::{Socket, Tcp, local_address},
-    os::descriptor::Private,
+    os::{descriptor::Private, socket},
 };
 
 /// How many of our numbers are tried before the error stands.
@@ -151,8 +151,7 @@ impl Origin {
 /// Port 0 of the address from which the kernel would reach `peer`, which is `wanted` if that is
 /// given and no wildcard. No packet is sent.
 pub fn source_for(peer: SocketAddr, wanted: Option<SocketAddr>) -> io::Result<SocketAddr> {
-    let open = || socket2::Socket::new(Domain::for_address(peer), Type::DGRAM, None);
-    let socket = Private::open(open)?;
+    let socket = Private::open(|| socket::open(peer, SocketType::DGRAM))?;
     if let Some(mut wanted) = wanted {
         wanted.set_port(0);
         socket.bind(&wanted.into())?;
@@ -170,9 +169,7 @@ fn wildcard(family: SocketAddr) -> SocketAddr {
 }
 
 fn open(family: SocketAddr, options: PortOptions) -> io::Result<Socket> {
-    let socket = Private::open(|| {
-        socket2::Socket::new(Domain::for_address(family), Type::STREAM.nonblocking(), None)
-    })?;
+    let socket = Private::open(|| socket::open(family, SocketType::STREAM))?;
     if let Some(only_v6) = options.only_v6.filter(|_| family.is_ipv6()) {
         socket.set_only_v6(only_v6)?;
     }
