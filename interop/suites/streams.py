@@ -4,6 +4,7 @@ A case with siw is named after our role.
 """
 
 import random
+import select
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -55,6 +56,8 @@ def cases() -> Iterator[Case]:
     yield from on_both_carriers(Case(name, partial(run, Pair, it)) for name, it in alone.items())
     for role, pair in (("client", Pair.with_siw_server), ("server", Pair.with_siw_client)):
         with_siw = checks | {"rust": partial(rust, role), "rstream/keepalive": keepalive}
+        if role == "server":
+            with_siw["rstream/async"] = async_client_leaves_first
         for name, check in with_siw.items():
             yield Case(f"siw/{name}/{role}", partial(run, pair, check), Siw.DEFAULT)
 
@@ -76,6 +79,20 @@ def with_new_ports(pair: Pair) -> Iterator[tuple[Pair, Transfers]]:
 def stock(program: str, flags: Sequence[str], pair: Pair) -> None:
     for each, load in with_new_ports(pair):
         converse(each, *load.stock(each, program, "-T", "v", *flags))
+
+
+def async_client_leaves_first(pair: Pair) -> None:
+    """librdmacm reports POLLHUP ahead of unread bytes, at which rstream gives up.
+
+    So our server waits for one more iteration. It ends at our POLLHUP, which is its exit status.
+    """
+    for each, load in with_new_ports(pair):
+        longer, flags = replace(load, iterations=load.iterations + 1), ("-T", "v", "-T", "a")
+        with each.serve(longer.stock(each, "rstream", *flags)[0]) as server:
+            with each.connect(load.stock(each, "rstream", *flags)[1]) as client:
+                finish_cleanly(client)
+                mean_microseconds(client.stdout)
+            server.finish(select.POLLHUP)
 
 
 def keepalive(pair: Pair) -> None:
@@ -114,7 +131,7 @@ def rust(role: str, pair: Pair) -> None:
 
 
 def rcopy(pair: Pair) -> None:
-    original, copy = Path("original").resolve(), f"/dev/shm/iwarp-rcopy-{random.getrandbits(64)}"
+    original, copy = Path("original").resolve(), f"/var/tmp/iwarp-rcopy-{random.getrandbits(64)}"
     original.write_bytes(random.Random(1).randbytes(3_000_001))
     common = ["rcopy", "-p", str(pair.port)]
     try:

@@ -5,6 +5,7 @@
 use std::ops::Range;
 
 use crate::{
+    sender::SPARE_CREDITS,
     terms::{Place, Terms},
     word::Violation,
 };
@@ -72,6 +73,11 @@ impl Receiver {
             self.offered += half;
             (number, self.first_half.part(number % 2 * half, self.first_half.len))
         })
+    }
+
+    /// Whether the peer cannot send any more, so that none of its bytes is under way.
+    pub(crate) fn is_awaited(&self) -> bool {
+        self.arrived == self.offered || self.lent <= SPARE_CREDITS
     }
 
     pub(crate) fn owes_credits(&self) -> bool {

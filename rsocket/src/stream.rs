@@ -63,6 +63,7 @@ pub struct Stream {
     receiver: Receiver,
     maps: Maps,
     peers_table: Place,
+    peer_lingers: bool,
     own: Stage,
     /// What the peer has been told of that.
     told: Stage,
@@ -78,6 +79,7 @@ impl Stream {
             receiver: Receiver::new(own),
             maps: Maps::new(own, peers),
             peers_table: peers.table,
+            peer_lingers: peers.lingers,
             own: Stage::Open,
             told: Stage::Open,
             peers: Stage::Open,
@@ -123,7 +125,9 @@ impl Stream {
 
     #[inline]
     fn next_update(&mut self) -> Option<Control> {
-        if self.peers > Stage::Open {
+        // QUIRK(rsocket-early-close): siw closes with bytes unsent, and any from us then reset those away.
+        let is_safe = self.peer_lingers || self.receiver.is_awaited();
+        if self.peers > Stage::Open || !is_safe {
             return None;
         }
         let entry = self.receiver.next_buffer().map(|(number, buffer)| {

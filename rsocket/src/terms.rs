@@ -5,6 +5,8 @@ use crate::table::BUFFER_SLOTS;
 const VERSION: u8 = 1;
 const IS_BIG_ENDIAN: u8 = 1 << 0;
 const HAS_MAPS: u8 = 1 << 1;
+/// Our own. librdmacm ignores it.
+const LINGERS: u8 = 1 << 7;
 const LEN: usize = 40;
 
 /// librdmacm states no fewer.
@@ -55,6 +57,8 @@ pub struct Terms {
     pub table: Place,
     /// The first half of its ring.
     pub first_buffer: Place,
+    /// Whether what it has sent survives its close, whatever the peer sends meanwhile.
+    pub lingers: bool,
 }
 
 /// Why there can be no stream with a peer.
@@ -77,13 +81,14 @@ impl Terms {
     pub fn new(credits: u16, map_slots: u16, table: Place, ring: Place) -> Self {
         let map_slots = map_slots_in(map_slots_as_byte(map_slots.min(MAX_MAP_SLOTS)));
         let (table, first_buffer) = (table.part(0, BUFFER_SLOTS), ring.part(0, ring.len / 2));
-        Self { credits, map_slots, table, first_buffer }
+        Self { credits, map_slots, table, first_buffer, lingers: false }
     }
 
     /// As private data.
     pub fn encode(&self) -> Vec<u8> {
         let [high, low] = self.credits.to_be_bytes();
-        let head = [VERSION, HAS_MAPS, high, low, 0, 0, 0, map_slots_as_byte(self.map_slots)];
+        let flags = HAS_MAPS | if self.lingers { LINGERS } else { 0 };
+        let head = [VERSION, flags, high, low, 0, 0, 0, map_slots_as_byte(self.map_slots)];
         [&head[..], &self.table.to_be_bytes(), &self.first_buffer.to_be_bytes()].concat()
     }
 
@@ -100,6 +105,7 @@ impl Terms {
             map_slots: if flags & HAS_MAPS == 0 { 0 } else { map_slots_in(maps) },
             table: Place::from_be_bytes(table),
             first_buffer: Place::from_be_bytes(first_buffer),
+            lingers: flags & LINGERS != 0,
         };
         if flags & IS_BIG_ENDIAN != 0 {
             return Err(Refusal::BigEndian);

@@ -39,7 +39,7 @@ struct End {
 
 fn terms(credits: u16, ring: u32) -> Terms {
     let place = |key, len| Place { address: BASE, key, len };
-    Terms::new(credits, 2, place(TABLE, 0), place(RING, ring))
+    Terms { lingers: true, ..Terms::new(credits, 2, place(TABLE, 0), place(RING, ring)) }
 }
 
 impl End {
@@ -112,7 +112,10 @@ fn settle([a, b]: &mut [End; 2]) {
 fn every_byte_arrives_and_no_send_lacks_a_receive() {
     for seed in 0..200 {
         let mut rng = Rng::with_seed(seed);
-        let all = [(); 2].map(|()| terms(rng.u16(MIN_CREDITS..40), 2 * rng.u32(1..400)));
+        let all = [(); 2].map(|()| Terms {
+            lingers: rng.bool(),
+            ..terms(rng.u16(MIN_CREDITS..40), 2 * rng.u32(1..400))
+        });
         let mut ends = [End::new(&all[0], &all[1]), End::new(&all[1], &all[0])];
         // The first run takes the count of credits around.
         let (steps, longest) = if seed == 0 { (2_000_000, 1) } else { (3000, 1 << rng.u8(..9)) };
@@ -154,6 +157,24 @@ fn a_reader_that_stops_holds_the_writer_to_its_ring() {
         writer.deliver().unwrap();
     }
     assert_eq!((writer.written.len(), reader.stream.unread_len()), (100, 100));
+}
+
+#[test]
+fn a_peer_that_does_not_linger_hears_nothing_while_it_could_be_closing() {
+    let (hasty, own) = (Terms { lingers: false, ..terms(100, 100) }, terms(100, 100));
+    let mut ends = [End::new(&hasty, &own), End::new(&own, &hasty)];
+    for (len, room) in [(49, 1), (1, 50), (20, 30), (30, 50)] {
+        let [writer, reader] = &mut ends;
+        writer.write(reader, &vec![0; len]);
+        while !reader.input.is_empty() {
+            reader.deliver().unwrap();
+        }
+        reader.read(usize::MAX);
+        reader.post_controls(writer);
+        assert_eq!(writer.input.is_empty(), room < 50);
+        settle(&mut ends);
+        assert_eq!(ends[0].stream.room(), room);
+    }
 }
 
 #[test]

@@ -117,6 +117,12 @@ impl Mapping {
         self.len
     }
 
+    /// Whether its registrar has promised that it never changes.
+    pub(crate) fn is_constant(&self) -> bool {
+        let region = self.window.as_ref().map_or(self, |(region, _)| region);
+        !region.access.intersects(Access::VOLATILE | Access::LOCAL_WRITE)
+    }
+
     /// The only stream that may use this, if it is a window.
     pub(super) fn stream(&self) -> Option<StreamId> {
         self.window.as_ref().map(|(_, stream)| *stream)

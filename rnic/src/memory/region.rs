@@ -23,7 +23,7 @@ impl Region {
     /// Until the region is dropped the bytes must stay valid for reading, and for writing if
     /// `access` allows any. No reference to a byte may exist while a request or a peer can write
     /// it, and no mutable one while they can read it. Without [`Access::VOLATILE`], a byte must
-    /// not change while a request that sends it is outstanding.
+    /// not change while a request that sends it is outstanding, and never if `access` allows no write.
     #[allow(unsafe_code)]
     pub unsafe fn register(
         pd: &Pd,

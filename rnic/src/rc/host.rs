@@ -371,7 +371,7 @@ impl<T> iwarp_cm::Host for Host<T> {
                     Access::REMOTE_READ,
                 )?;
                 // The program does not know of the peer's Read, and so may change its source.
-                references.add(mapping, offset, len, true, fpdu)
+                references.add(mapping, offset, len, !mapping.is_constant(), fpdu)
             }
             Source::Request(wqe, start) => match &wqe.local {
                 Local::List(list) => {

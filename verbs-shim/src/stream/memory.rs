@@ -34,6 +34,7 @@ impl Memory {
             place_of(table.remote()),
             place_of(ring.remote()),
         );
+        let terms = Terms { lingers: domain.device().is_software(), ..terms };
         let piece_len = sizes.send_buffer / PIECES;
         Ok(Self { terms, ring, table, pieces: domain.pool(PIECES, piece_len)?, piece_len })
     }
