@@ -38,7 +38,11 @@ class Outcome:
 
 
 def run(
-    pair: Pair, server_argv: Sequence[str], client_argv: Sequence[str], on_one_core: bool = False, server_ends: bool = True
+    pair: Pair,
+    server_argv: Sequence[str],
+    client_argv: Sequence[str],
+    on_one_core: bool = False,
+    server_ends: bool = True,
 ) -> Outcome:
     in_guest = isinstance(pair.client, Guest)
     cpus = [0, 1] if in_guest else sorted(os.sched_getaffinity(0))

@@ -227,7 +227,9 @@ def streams() -> Cases:
         figures: Round = {}
         for name in ("api", "tcp", "verbs"):
             pair = Pair(port=next(_ports))
-            figures |= attempt(lambda: {name: programs.stream(pair, name, shares_memory, transfers)})
+            figures |= attempt(
+                lambda: {name: programs.stream(pair, name, shares_memory, transfers)}
+            )
         return figures
 
     for carrier in ("tcp", "shared"):

@@ -198,7 +198,12 @@ def _cache() -> Iterator[Target]:
 
 def _streams() -> Iterator[Target]:
     both = ("api", "verbs")
-    for prefix, carrier, latency, bandwidth in (("", "tcp", 1.5, 0.6), ("shared: ", "shared", 0.3, 1.5)):
+    for prefix, carrier, latency, bandwidth in (
+        ("", "tcp", 1.5, 0.6),
+        ("shared: ", "shared", 0.3, 1.5),
+    ):
         title, case = f"{prefix}stream", f"streams/{carrier}"
-        yield Target(f"{title}, 64 B latency", f"{case}-latency", "mean_us", "tcp", "≤", latency, both)
+        yield Target(
+            f"{title}, 64 B latency", f"{case}-latency", "mean_us", "tcp", "≤", latency, both
+        )
         yield Target(f"{title}, 1 MiB", f"{case}-bandwidth", BANDWIDTH, "tcp", "≥", bandwidth, both)

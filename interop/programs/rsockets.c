@@ -113,6 +113,51 @@ TEST(a_connect_that_does_not_block_tells_its_outcome_by_poll)
     FAILS(dial(rsocket(AF_INET, SOCK_STREAM, 0), port_of(closed)), -1, ECONNREFUSED);
 }
 
+TEST(a_refused_rsocket_can_connect_again)
+{
+    int late = bound_to("127.0.0.1"), client = rsocket(AF_INET, SOCK_STREAM, 0);
+    FAILS(dial(client, port_of(late)), -1, ECONNREFUSED);
+    OK(rlisten(late, 1));
+    OK(dial(client, port_of(late)));
+    FAILS(dial(client, port_of(late)), -1, EISCONN);
+}
+
+static void *accept_in_vain(void *listener)
+{
+    FAILS(raccept(*(int *)listener, NULL, NULL), -1, EINVAL);
+    return NULL;
+}
+
+TEST(a_shutdown_stops_a_thread_that_waits_to_accept)
+{
+    int listener = listening();
+    through(listener);
+    struct sleeper acceptor = start_sleeper(accept_in_vain, &listener);
+    OK(rshutdown(listener, SHUT_RDWR));
+    OK(pthread_join(acceptor.thread, NULL));
+}
+
+static void *time_out(void *socket)
+{
+    OK(polled(*(int *)socket, POLLIN, 1));
+    return NULL;
+}
+
+TEST(threads_that_have_waited_leave_no_descriptor)
+{
+    struct ends e = through(listening());
+    EQUAL(rwrite(e.client, "up", 2), 2);
+    expect_text(e.server, "up", 0);
+    int before = entries("/proc/self/fd");
+    for (int i = 0; i < 40; i++) {
+        pthread_t thread;
+        OK(pthread_create(&thread, NULL, time_out, &e.server));
+        OK(pthread_join(thread, NULL));
+    }
+    /* The device may open one for itself at its first poll. */
+    CHECK(entries("/proc/self/fd") < before + 4);
+}
+
 static void *receive_all_of_it(void *socket)
 {
     expect_text(*(int *)socket, "one two", MSG_WAITALL);
@@ -262,6 +307,13 @@ TEST(poll_and_select_mix_rsockets_with_other_descriptors)
     FD_SET(e.client, &writes);
     EQUAL(rselect(FD_SETSIZE, &reads, &writes, NULL, NULL), 2);
     CHECK(FD_ISSET(ends[0], &reads) && !FD_ISSET(e.server, &reads) && FD_ISSET(e.client, &writes));
+    /* A hang-up is no exception, so this waits to the end. */
+    struct timeval moment = {0, 5000};
+    OK(close(ends[1]));
+    FD_ZERO(&writes);
+    FD_SET(ends[0], &writes);
+    OK(rselect(FD_SETSIZE, NULL, NULL, &writes, &moment));
+    CHECK(moment.tv_usec == 0 && !FD_ISSET(ends[0], &writes));
     OK(close(ends[0]));
     FAILS(rselect(FD_SETSIZE, &reads, NULL, NULL, NULL), -1, EBADF);
 }
@@ -324,6 +376,24 @@ TEST(the_peer_writes_a_mapping_until_it_is_unmapped)
     riowrite(client, "late", 4, 100, 0);
     FAILS(rread(server, &byte, 1), -1, EPROTO);
     OK(strcmp(mapped, "..too .."));
+}
+
+TEST(a_mapping_can_be_written_while_the_stream_is_full)
+{
+    enum { RING = 4096, LENGTH = 8 << 20 };
+    char *from = calloc(LENGTH, 1), *to = calloc(LENGTH, 1);
+    int listener = listening();
+    set(listener, SOL_SOCKET, SO_RCVBUF, RING / 2);
+    struct ends e = through(listener);
+    OK(riomap(e.server, to, LENGTH, PROT_WRITE, 0, 0));
+    EQUAL(rwrite(e.server, "go", 2), 2);
+    expect_text(e.client, "go", 0);
+    EQUAL(rwrite(e.client, from, RING), RING);
+    from[LENGTH - 1] = 1;
+    EQUAL(riowrite(e.client, from, LENGTH, 0, 0), LENGTH);
+    OK(rclose(e.client));
+    EQUAL(rrecv(e.server, from, RING + 1, MSG_WAITALL), RING);
+    EQUAL(to[LENGTH - 1], 1);
 }
 
 TEST(options_are_kept_and_mistakes_have_their_numbers)

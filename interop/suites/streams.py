@@ -42,11 +42,15 @@ NO_DATAGRAMS = "does not support datagram rsockets"
 def cases() -> Iterator[Case]:
     checks: dict[str, Check] = {
         **{f"rstream/{name}": partial(stock, "rstream", it) for name, it in RSTREAM_MODES.items()},
-        **{f"riostream/{it}": partial(stock, "riostream", RSTREAM_MODES[it]) for it in RIOSTREAM_MODES},
+        **{
+            f"riostream/{it}": partial(stock, "riostream", RSTREAM_MODES[it])
+            for it in RIOSTREAM_MODES
+        },
         "rstream/preloaded": partial(preloaded, "s"),
         "rcopy": rcopy,
     }
-    alone = checks | {
+    alone: dict[str, Check] = {
+        **checks,
         "rstream/preloaded-fork": partial(preloaded, "f"),
         "rstream/every-size": every_size,
         "rust/client": partial(rust, "client"),
@@ -55,7 +59,11 @@ def cases() -> Iterator[Case]:
     }
     yield from on_both_carriers(Case(name, partial(run, Pair, it)) for name, it in alone.items())
     for role, pair in (("client", Pair.with_siw_server), ("server", Pair.with_siw_client)):
-        with_siw = checks | {"rust": partial(rust, role), "rstream/keepalive": keepalive}
+        with_siw: dict[str, Check] = {
+            **checks,
+            "rust": partial(rust, role),
+            "rstream/keepalive": keepalive,
+        }
         if role == "server":
             with_siw["rstream/async"] = async_client_leaves_first
         for name, check in with_siw.items():
@@ -135,7 +143,12 @@ def rcopy(pair: Pair) -> None:
     original.write_bytes(random.Random(1).randbytes(3_000_001))
     common = ["rcopy", "-p", str(pair.port)]
     try:
-        with pair.serve(common), pair.connect(["rcopy", str(original), f"{pair.server.address}:{copy}", *common[1:]]) as client:
+        with (
+            pair.serve(common),
+            pair.connect(
+                ["rcopy", str(original), f"{pair.server.address}:{copy}", *common[1:]]
+            ) as client,
+        ):
             finish_cleanly(client)
             client.expect_output("^3000001 bytes in ")
         pair.server.run("cmp", str(original), copy)
@@ -148,7 +161,9 @@ def http(pair: Pair) -> None:
     program = example("http")
     with Host().spawn(program, "serve", "127.0.0.1:0", nobody=True) as server:
         address = listening_address(server)
-        Host().run(program, "get", address, "/hyper", nobody=True).expect_output("^/hyper over RDMA$")
+        Host().run(program, "get", address, "/hyper", nobody=True).expect_output(
+            "^/hyper over RDMA$"
+        )
         fetch = "import http.client as it, sys; server = it.HTTPConnection(sys.argv[1]);"
         fetch += "server.request('GET', '/python'); print(server.getresponse().read().decode())"
         with pair.connect([*under_preload(), "/usr/bin/python3", "-c", fetch, address]) as client:

@@ -115,7 +115,7 @@ impl Stream {
         if self.told == Stage::Gone || self.peers == Stage::Gone {
             return None;
         }
-        if self.told < self.own {
+        if self.is_ending() {
             self.told = self.own;
             let word = if self.own == Stage::Gone { Word::Disconnect } else { Word::Shutdown };
             return Some(Control { entry: None, word });
@@ -177,6 +177,11 @@ impl Stream {
     #[inline]
     pub fn is_done_writing(&self) -> bool {
         self.own > Stage::Open || self.peers == Stage::Gone
+    }
+
+    /// Whether the next control is one of the two words that end it.
+    pub fn is_ending(&self) -> bool {
+        self.told < self.own
     }
 
     /// Whether nothing is left to post, and no word matters any more.

@@ -6,7 +6,6 @@
 use std::{
     io::{self, IoSlice, IoSliceMut},
     net::{Shutdown, SocketAddr},
-    os::fd::BorrowedFd,
     task::Waker,
     time::{Duration, Instant},
 };
@@ -36,6 +35,15 @@ pub enum Interest {
     Sent,
     /// Only the end of the connection, which wakes for the others too.
     End,
+}
+
+/// A thread that is about to sleep.
+#[derive(Debug)]
+pub struct Sleeper {
+    /// It takes the place of an earlier one with the same number.
+    pub number: u64,
+    /// It is woken once. The thread has to look again before it sleeps.
+    pub waker: Waker,
 }
 
 fn recipe(sizes: Sizes) -> Recipe {
@@ -68,9 +76,20 @@ impl Listener {
         Some(Stream(socket.session))
     }
 
-    /// It is readable while one waits. Whoever reads it has to try to [accept](Self::accept).
-    pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
-        self.0.backlog.accepted.descriptor()
+    /// Whether one waits.
+    pub fn is_ready(&self) -> bool {
+        !self.0.backlog.accepted.is_empty()
+    }
+
+    /// Has the next connection, or its own end, wake `sleeper`.
+    pub fn wake(&self, sleeper: &Sleeper) {
+        self.0.backlog.sleepers.lock().insert(sleeper.number, sleeper.waker.clone());
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        self.0.backlog.wake_sleepers();
     }
 }
 
@@ -174,16 +193,15 @@ impl Stream {
         }
     }
 
-    /// Has `waker` woken once, in place of the last of this `sleeper`. The caller has to look again
-    /// before it sleeps.
-    pub fn wake_on(&self, interest: Interest, sleeper: u64, waker: &Waker) {
+    /// Has `interest` wake `sleeper`.
+    pub fn wake_on(&self, interest: Interest, sleeper: &Sleeper) {
         let topic = match interest {
             Interest::Input => Topic::Input,
             Interest::Room => Topic::Room,
             Interest::Sent => Topic::Sent,
             Interest::End => Topic::End,
         };
-        self.0.wake_on(topic, sleeper, waker);
+        self.0.wake_on(topic, sleeper.number, &sleeper.waker);
         self.0.group.leave_to_worker();
     }
 }

@@ -50,6 +50,11 @@ impl<E> Events<E> {
         self.queue.push(event);
     }
 
+    #[cfg(feature = "c-library")]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.queue.is_empty()
+    }
+
     pub(crate) fn wake_tasks(&self) {
         self.tasks.wake_all();
     }

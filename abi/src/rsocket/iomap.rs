@@ -75,7 +75,8 @@ pub(crate) unsafe extern "C-unwind" fn riowrite(
 ) -> isize {
     // SAFETY: the buffer is null, which `array` refuses, or has `len` bytes.
     let Ok(bytes) = guard(|| unsafe { array(buffer.cast::<u8>(), len) }) else { return -1 };
-    transfer(number, (Interest::Room, flags), (len, len), |stream, skip| {
+    // It needs no room at the peer, only in the send queue.
+    transfer(number, (Interest::Sent, flags), (len, len), |stream, skip| {
         stream.write_mapped(&bytes[skip..], (offset as u64).wrapping_add(skip as u64))
     })
 }

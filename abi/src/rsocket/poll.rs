@@ -4,13 +4,13 @@ use std::{
     cell::RefCell,
     ffi::{c_int, c_short},
     io,
-    os::fd::AsRawFd,
+    mem::ManuallyDrop,
     slice,
     sync::Arc,
     time::Duration,
 };
 
-use iwarp::c_library::{Interest, Stream};
+use iwarp::c_library::{Interest, Listener, Sleeper, Stream};
 use libc::{POLLERR, POLLHUP, POLLIN, POLLOUT, POLLRDHUP, POLLRDNORM, POLLWRNORM, nfds_t, pollfd};
 
 use super::{
@@ -24,9 +24,14 @@ const WRITABLE: c_short = POLLOUT | POLLWRNORM;
 /// An entry that `poll` passes over.
 const NOTHING: pollfd = pollfd { fd: -1, events: 0, revents: 0 };
 
-thread_local! {
-    /// What the kernel is asked, entry for entry. It is kept here since the thread may be cancelled.
-    static FOR_KERNEL: RefCell<Vec<pollfd>> = const { RefCell::new(Vec::new()) };
+/// Entries that last from one step to the next. They are lost if the thread is cancelled.
+pub(super) type Entries = ManuallyDrop<RefCell<Vec<pollfd>>>;
+
+/// An rsocket that is polled.
+enum Watched {
+    Stream(Arc<Stream>),
+    Listener(Arc<Listener>),
+    Unconnected,
 }
 
 pub(crate) unsafe extern "C-unwind" fn rpoll(
@@ -48,21 +53,22 @@ pub(super) unsafe fn poll(
     count: usize,
     timeout: Option<Duration>,
 ) -> Result<c_int> {
-    let timer = &Timer::default();
+    let (timer, for_kernel) = (&Timer::default(), Entries::default());
     let patience = match timeout {
         Some(Duration::ZERO) => Patience::None,
         timeout => timeout.map_or(Patience::Endless, Patience::For),
     };
-    wait::repeat(|| {
+    let outcome = wait::repeat(|| {
         let entries = match count {
             0 => &mut [],
             _ if first.is_null() => return Err(Errno(libc::EFAULT)),
             // SAFETY: `first` is not null, and so has that many.
             _ => unsafe { slice::from_raw_parts_mut(first, count) },
         };
-        FOR_KERNEL
-            .with_borrow_mut(|for_kernel| step(entries, for_kernel, timer.left(patience).ok()))
-    })
+        step(entries, &mut for_kernel.borrow_mut(), timer.left(patience).ok())
+    });
+    drop(ManuallyDrop::into_inner(for_kernel));
+    outcome.inspect_err(|errno| errno.set())
 }
 
 /// `left` is nothing once the time is up.
@@ -71,35 +77,32 @@ fn step(
     for_kernel: &mut Vec<pollfd>,
     left: Option<Option<Duration>>,
 ) -> Result<Step<c_int>> {
-    let streams = divide(entries, for_kernel)?;
+    let rsockets = divide(entries, for_kernel);
+    let streams = || rsockets.iter().filter_map(|(_, it)| it.stream());
     let any_is_ready =
-        |entries: &[pollfd]| streams.iter().any(|(at, it)| revents(it, entries[*at].events) != 0);
+        |entries: &[pollfd]| rsockets.iter().any(|(at, it)| it.revents(entries[*at].events) != 0);
     if !any_is_ready(entries) {
         let mut driven: Vec<&Stream> = Vec::new();
-        for (_, stream) in &streams {
+        for stream in streams() {
             if !driven.iter().any(|other| other.is_driven_with(stream)) {
                 stream.drive();
                 driven.push(stream);
             }
         }
     }
-    let count = report(entries, for_kernel, &streams)?;
+    let count = report(entries, for_kernel, &rsockets)?;
     let (0, Some(left)) = (count, left) else { return Ok(Step::Done(count)) };
-    if let Some((_, first)) = streams.first() {
-        if first.spin(|| any_is_ready(entries).then_some(())).is_some() {
-            return Ok(Step::Again);
-        }
+    if streams()
+        .next()
+        .and_then(|first| first.spin(|| any_is_ready(entries).then_some(())))
+        .is_some()
+    {
+        return Ok(Step::Again);
+    }
+    if !rsockets.is_empty() {
         let alarm = Alarm::of_this_thread()?;
-        for (at, stream) in &streams {
-            let events = entries[*at].events;
-            if events & WRITABLE != 0 {
-                alarm.set(stream, Interest::Room);
-            }
-            alarm.set(
-                stream,
-                if events & (READABLE | POLLRDHUP) != 0 { Interest::Input } else { Interest::End },
-            );
-        }
+        let sleeper = alarm.sleeper()?;
+        rsockets.iter().for_each(|(at, it)| it.wake_on(entries[*at].events, &sleeper));
         if any_is_ready(entries) {
             return Ok(Step::Again);
         }
@@ -108,57 +111,74 @@ fn step(
     Ok(Step::Poll(&raw mut for_kernel[..], left))
 }
 
-/// Fills `for_kernel`, and returns the streams with their places among the `entries`.
-fn divide(entries: &[pollfd], for_kernel: &mut Vec<pollfd>) -> Result<Vec<(usize, Arc<Stream>)>> {
-    let mut streams = Vec::new();
+/// Fills `for_kernel` entry for entry, and returns the rsockets with their places.
+fn divide(entries: &[pollfd], for_kernel: &mut Vec<pollfd>) -> Vec<(usize, Watched)> {
+    let mut rsockets = Vec::new();
     for_kernel.clear();
     for (at, entry) in entries.iter().enumerate() {
-        let Ok(socket) = Socket::find(entry.fd) else {
-            for_kernel.push(pollfd { revents: 0, ..*entry });
-            continue;
-        };
-        for_kernel.push(match &socket.state().stage {
-            Stage::Listening(listener) => pollfd {
-                fd: listener.descriptor()?.as_raw_fd(),
-                events: entry.events & READABLE,
-                revents: 0,
-            },
-            Stage::Stream(stream) => {
-                streams.push((at, stream.clone()));
-                NOTHING
-            }
-            Stage::Idle | Stage::Bound(_) => NOTHING,
+        let watched = Socket::find(entry.fd).map(|socket| match &socket.state().stage {
+            Stage::Stream(stream) => Watched::Stream(stream.clone()),
+            Stage::Listening(listener) => Watched::Listener(listener.clone()),
+            Stage::Idle | Stage::Bound(_) => Watched::Unconnected,
         });
+        for_kernel.push(if watched.is_ok() { NOTHING } else { pollfd { revents: 0, ..*entry } });
+        rsockets.extend(watched.map(|watched| (at, watched)));
     }
-    Ok(streams)
+    rsockets
 }
 
 /// Sets every `revents`, and returns how many are not zero.
 fn report(
     entries: &mut [pollfd],
     for_kernel: &mut [pollfd],
-    streams: &[(usize, Arc<Stream>)],
+    rsockets: &[(usize, Watched)],
 ) -> Result<c_int> {
     // SAFETY: the pointer and the count are those of a slice.
     let mut ask = || unsafe { libc::poll(for_kernel.as_mut_ptr(), for_kernel.len() as nfds_t, 0) };
-    if streams.len() < entries.len() && ask() < 0 {
+    if rsockets.len() < entries.len() && ask() < 0 {
         return Err(io::Error::last_os_error().into());
     }
     entries.iter_mut().zip(for_kernel).for_each(|(entry, asked)| entry.revents = asked.revents);
-    for (at, stream) in streams {
-        entries[*at].revents = revents(stream, entries[*at].events);
+    for (at, watched) in rsockets {
+        entries[*at].revents = watched.revents(entries[*at].events);
     }
     Ok(entries.iter().filter(|entry| entry.revents != 0).count() as c_int)
 }
 
-fn revents(stream: &Stream, events: c_short) -> c_short {
-    let it = stream.readiness();
-    let bits = [
-        (it.is_readable, READABLE & events),
-        (it.is_writable, WRITABLE & events),
-        (it.is_at_end, POLLRDHUP & events),
-        (it.is_hung_up, POLLHUP),
-        (it.has_failed, POLLERR),
-    ];
-    bits.iter().filter(|(holds, _)| *holds).fold(0, |all, (_, bits)| all | bits)
+impl Watched {
+    fn stream(&self) -> Option<&Stream> {
+        if let Self::Stream(stream) = self { Some(stream) } else { None }
+    }
+
+    fn revents(&self, events: c_short) -> c_short {
+        let it = match self {
+            Self::Stream(stream) => stream.readiness(),
+            Self::Listener(listener) => {
+                return if listener.is_ready() { READABLE & events } else { 0 };
+            }
+            Self::Unconnected => return WRITABLE & events | POLLHUP,
+        };
+        let bits = [
+            (it.is_readable, READABLE & events),
+            (it.is_writable, WRITABLE & events),
+            (it.is_at_end, POLLRDHUP & events),
+            (it.is_hung_up, POLLHUP),
+            (it.has_failed, POLLERR),
+        ];
+        bits.iter().filter(|(holds, _)| *holds).fold(0, |all, (_, bits)| all | bits)
+    }
+
+    fn wake_on(&self, events: c_short, sleeper: &Sleeper) {
+        match self {
+            Self::Stream(stream) => {
+                let reads = events & (READABLE | POLLRDHUP) != 0;
+                stream.wake_on(if reads { Interest::Input } else { Interest::End }, sleeper);
+                if events & WRITABLE != 0 {
+                    stream.wake_on(Interest::Room, sleeper);
+                }
+            }
+            Self::Listener(listener) => listener.wake(sleeper),
+            Self::Unconnected => {}
+        }
+    }
 }

@@ -4,7 +4,6 @@ use std::{
     ffi::c_int,
     mem,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr},
-    os::fd::AsRawFd,
     sync::Arc,
 };
 
@@ -16,8 +15,8 @@ use socket2::SockAddr;
 use super::{
     errors::{self, AGAIN, NOT_CONNECTED},
     options::Options,
-    socket::{Patience, Socket, Stage, State},
-    wait::{self, Step, Timer},
+    socket::{Patience, Socket, Stage, State, Subject},
+    wait::{self, Alarm, Step, Timer},
 };
 use crate::{
     call::{Errno, INVALID, Result, guard, in_out, minus_one, unsupported},
@@ -118,10 +117,17 @@ impl State {
         Ok(())
     }
 
+    /// As in Linux, it can connect again once a failure has been told.
+    fn start_over(&mut self) {
+        (self.stage, self.has_told_error) = (Stage::Idle, false);
+    }
+
     fn connect(&mut self, peer: SocketAddr) -> Result<()> {
         let config = Settings::read()?.config;
+        self.is_connecting = true;
         let origin = match mem::replace(&mut self.stage, Stage::Idle) {
             Stage::Bound(port) => Origin::Bound(port),
+            _ if self.address.port() != 0 => Origin::Preferred(self.address, self.options.port),
             _ if self.options.port.type_of_service.is_some() => {
                 Origin::spare(self.address, self.options.port)
             }
@@ -162,14 +168,20 @@ pub(crate) unsafe extern "C-unwind" fn raccept(
     peer: *mut sockaddr,
     len: *mut socklen_t,
 ) -> c_int {
-    let timer = &Timer::default();
+    let (subject, timer) = (&Subject::new(number), &Timer::default());
     let accepted = wait::repeat(|| {
-        let socket = Socket::find(number)?;
+        let socket = subject.find()?;
         let state = socket.state();
         let Stage::Listening(listener) = &state.stage else { return Err(INVALID) };
-        let descriptor = listener.descriptor()?.as_raw_fd();
         let Some(stream) = listener.accept() else {
-            return Ok(Step::Read(descriptor, timer.left(state.patience(Interest::Input, 0))?));
+            let left = timer.left(state.patience(Interest::Input, 0))?;
+            let alarm = Alarm::of_this_thread()?;
+            listener.wake(&alarm.sleeper()?);
+            return Ok(if listener.is_ready() {
+                Step::Again
+            } else {
+                Step::Read(alarm.descriptor()?, left)
+            });
         };
         if let Some(addresses) = stream.addresses().filter(|_| !peer.is_null()) {
             // SAFETY: `len` is null or writable, and `peer` has that many bytes.
@@ -187,14 +199,18 @@ pub(crate) unsafe extern "C-unwind" fn rconnect(
     peer: *const sockaddr,
     len: socklen_t,
 ) -> c_int {
-    let timer = &Timer::default();
+    let (subject, timer) = (&Subject::new(number), &Timer::default());
     let connected = wait::repeat(|| {
-        let socket = Socket::find(number)?;
+        let socket = subject.find()?;
         let mut state = socket.state();
         let patience = state.patience(Interest::Room, 0);
+        let has_failed = |stream: Arc<Stream>| matches!(stream.connected(), Some(Err(_)));
+        if state.has_told_error && state.stream().is_ok_and(has_failed) {
+            state.start_over();
+        }
         match state.stage {
-            Stage::Listening(_) => return Err(Errno(libc::EISCONN)),
-            Stage::Stream(_) => {}
+            Stage::Stream(_) if state.is_connecting => {}
+            Stage::Listening(_) | Stage::Stream(_) => return Err(Errno(libc::EISCONN)),
             Stage::Idle | Stage::Bound(_) => {
                 // SAFETY: `peer` is null, or has `len` bytes.
                 let peer = unsafe { address_like(state.address, peer, len) }?;
@@ -205,12 +221,16 @@ pub(crate) unsafe extern "C-unwind" fn rconnect(
             }
         }
         let stream = state.stream()?;
-        drop(state);
         match wait::attempt(&stream, Interest::Room, (timer, patience), || stream.connected()) {
+            Err(AGAIN) if matches!(patience, Patience::None) => Err(Errno(libc::EALREADY)),
             Err(AGAIN) => Err(Errno(libc::EINPROGRESS)),
-            step => {
-                step?.then(|outcome| outcome.map(Step::Done).map_err(|end| errors::of_end(&end)))
-            }
+            step => step?.then(|outcome| {
+                state.is_connecting = false;
+                outcome
+                    .inspect_err(|_| state.start_over())
+                    .map(Step::Done)
+                    .map_err(|end| errors::of_end(&end))
+            }),
         }
     });
     connected.map_or(-1, |()| 0)
@@ -219,9 +239,9 @@ pub(crate) unsafe extern "C-unwind" fn rconnect(
 /// Waits until the transport has taken all, even if the rsocket does not block: the program may be
 /// about to exit.
 fn flush(number: c_int) -> Result<()> {
-    let timer = &Timer::default();
+    let (subject, timer) = (&Subject::new(number), &Timer::default());
     wait::repeat(|| {
-        let stream = Socket::find(number)?.state().stream()?;
+        let stream = subject.find()?.state().stream()?;
         wait::attempt(&stream, Interest::Sent, (timer, Patience::Endless), || {
             stream.flushed().map(drop)
         })
@@ -229,20 +249,25 @@ fn flush(number: c_int) -> Result<()> {
 }
 
 pub(crate) extern "C-unwind" fn rshutdown(number: c_int, how: c_int) -> c_int {
-    let begun = guard(|| {
-        let stream = Socket::find(number)?.state().stream()?;
-        stream.shut_down(match how {
+    let is_ending = guard(|| {
+        let how = match how {
             libc::SHUT_RD => Shutdown::Read,
             libc::SHUT_WR => Shutdown::Write,
             libc::SHUT_RDWR => Shutdown::Both,
             _ => return Err(INVALID),
-        });
-        Ok(())
+        };
+        let socket = Socket::find(number)?;
+        let mut state = socket.state();
+        match (&state.stage, how) {
+            (Stage::Listening(_), Shutdown::Write) => {}
+            // That is how programs stop a thread which waits to accept.
+            (Stage::Listening(_), _) => state.stage = Stage::Idle,
+            _ => return state.stream().map(|it| it.shut_down(how)).map(|()| how == Shutdown::Both),
+        }
+        Ok(false)
     });
     // Only the linger of a full shutdown bounds this wait.
-    begun
-        .and_then(|()| if how == libc::SHUT_RDWR { flush(number) } else { Ok(()) })
-        .map_or(-1, |()| 0)
+    is_ending.and_then(|it| if it { flush(number) } else { Ok(()) }).map_or(-1, |()| 0)
 }
 
 pub(crate) extern "C-unwind" fn rclose(number: c_int) -> c_int {

@@ -1,7 +1,16 @@
 //! An rsocket, and the table that finds it by its number.
 
 use std::{
-    collections::HashMap, ffi::c_int, net::SocketAddr, os::fd::IntoRawFd, sync::Arc, time::Duration,
+    cell::Cell,
+    collections::HashMap,
+    ffi::c_int,
+    net::SocketAddr,
+    os::fd::IntoRawFd,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
 };
 
 use iwarp::c_library::{Interest, Listener, Stream};
@@ -20,7 +29,30 @@ use crate::{
 static SOCKETS: PerProcess<Mutex<lock_order::Leaf, HashMap<c_int, Arc<Socket>>>> =
     PerProcess::new();
 
-pub(super) struct Socket(Mutex<lock_order::Rsocket, State>);
+pub(super) struct Socket {
+    state: Mutex<lock_order::Rsocket, State>,
+    /// Tells it from later ones that get its number.
+    serial: u64,
+}
+
+/// The rsocket of a call, which another thread may close between two of its steps.
+pub(super) struct Subject {
+    number: c_int,
+    serial: Cell<Option<u64>>,
+}
+
+impl Subject {
+    pub(super) fn new(number: c_int) -> Self {
+        Self { number, serial: Cell::new(None) }
+    }
+
+    pub(super) fn find(&self) -> Result<Arc<Socket>> {
+        let socket = Socket::find(self.number)?;
+        let serial = self.serial.get().unwrap_or(socket.serial);
+        self.serial.set(Some(serial));
+        if serial == socket.serial { Ok(socket) } else { Err(Errno(libc::EBADF)) }
+    }
+}
 
 pub(super) struct State {
     /// Its own address as TCP has it, until it has a stream. At first that only tells the family.
@@ -31,7 +63,8 @@ pub(super) struct State {
     pub(super) status_flags: c_int,
     pub(super) descriptor_flags: c_int,
     pub(super) mappings: Vec<Mapping>,
-    /// Whether `SO_ERROR` has told of its failure.
+    /// Whether `rconnect` has yet to tell of its connection, and `SO_ERROR` has told of its failure.
+    pub(super) is_connecting: bool,
     pub(super) has_told_error: bool,
 }
 
@@ -61,6 +94,7 @@ impl State {
             status_flags,
             descriptor_flags,
             mappings,
+            is_connecting: false,
             has_told_error: false,
         }
     }
@@ -68,8 +102,11 @@ impl State {
     /// Gives it a number. That is an inert descriptor's, so that no file of the program's has it.
     pub(super) fn enter(self) -> Result<c_int> {
         let number = eventfd(0, EventfdFlags::CLOEXEC).map_err(std::io::Error::from)?.into_raw_fd();
+        static SERIALS: AtomicU64 = AtomicU64::new(0);
+        let socket =
+            Socket { state: Mutex::new(self), serial: SERIALS.fetch_add(1, Ordering::Relaxed) };
         // There is an earlier one if the program has closed its number with `close`.
-        let _earlier = SOCKETS.get().lock().insert(number, Arc::new(Socket(Mutex::new(self))));
+        let _earlier = SOCKETS.get().lock().insert(number, Arc::new(socket));
         Ok(number)
     }
 
@@ -105,6 +142,6 @@ impl Socket {
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock()
+        self.state.lock()
     }
 }

@@ -13,7 +13,7 @@ use libc::{iovec, msghdr, sockaddr, socklen_t};
 
 use super::{
     errors,
-    socket::{Patience, Socket},
+    socket::{Patience, Subject},
     wait::{self, Step, Timer},
 };
 use crate::call::{Errno, INVALID, Result, array, guard, in_out, input, output, unsupported};
@@ -30,12 +30,12 @@ pub(super) fn transfer(
     (least, len): (usize, usize),
     step: impl Fn(&Stream, usize) -> Option<io::Result<usize>> + Copy,
 ) -> isize {
-    let (timer, count) = (&Timer::default(), &Cell::new(0));
+    let (subject, timer, count) = (&Subject::new(number), &Timer::default(), &Cell::new(0));
     let outcome = wait::repeat(|| {
         if flags & libc::MSG_OOB != 0 {
             return Err(unsupported("out-of-band data on rsockets"));
         }
-        let socket = Socket::find(number)?;
+        let socket = subject.find()?;
         let state = socket.state();
         let (stream, patience) = (state.stream()?, state.patience(interest, flags));
         drop(state);

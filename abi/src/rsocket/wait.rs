@@ -6,16 +6,14 @@ use std::{
     cell::{Cell, RefCell},
     ffi::{c_int, c_void},
     io,
+    mem::ManuallyDrop,
     os::fd::AsRawFd,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
+    sync::{Arc, Weak},
     task::{Wake, Waker},
     time::{Duration, Instant},
 };
 
-use iwarp::c_library::{Interest, Stream};
+use iwarp::c_library::{Interest, Sleeper, Stream};
 use iwarp_rnic::{EventQueue, Generation};
 use libc::{nfds_t, pollfd};
 
@@ -34,7 +32,7 @@ pub(super) enum Step<T> {
     Again,
     /// Again, once this event descriptor is readable or the time has passed.
     Read(c_int, Option<Duration>),
-    /// Again, once any of these is ready or the time has passed. They are this thread's own.
+    /// Again, once any of these is ready or the time has passed. They are the call's own.
     Poll(*mut [pollfd], Option<Duration>),
 }
 
@@ -115,47 +113,50 @@ pub(super) fn attempt<T>(
         return Ok(Step::Done(result));
     }
     let alarm = Alarm::of_this_thread()?;
-    alarm.set(stream, interest);
+    stream.wake_on(interest, &alarm.sleeper()?);
     Ok(call().map_or(Step::Read(alarm.descriptor()?, left), Step::Done))
 }
 
-/// What streams wake a thread by.
+/// What streams and listeners wake a thread by.
 pub(super) struct Alarm {
     rings: EventQueue<()>,
-    number: u64,
     generation: Generation,
 }
 
-impl Wake for Alarm {
+/// A stream may keep it for long, and must not keep the descriptor of a thread that has ended.
+struct Ringer(Weak<Alarm>);
+
+impl Wake for Ringer {
     fn wake(self: Arc<Self>) {
-        self.rings.push(());
+        self.0.upgrade().inspect(|alarm| alarm.rings.push(()));
     }
 }
 
 impl Alarm {
     /// It is silent at first.
     pub(super) fn of_this_thread() -> Result<Arc<Self>> {
-        static ALARMS: AtomicU64 = AtomicU64::new(0);
-        thread_local!(static OWN: RefCell<Option<Arc<Alarm>>> = const { RefCell::new(None) });
-        let new = || {
-            let (number, generation) =
-                (ALARMS.fetch_add(1, Ordering::Relaxed), Generation::current());
-            Arc::new(Self { rings: EventQueue::default(), number, generation })
+        type Slot = RefCell<Option<Arc<Alarm>>>;
+        thread_local! {
+            static OWN: Slot = const { RefCell::new(None) };
+            /// For exit handlers, which run after that one has been dropped.
+            static LAST: ManuallyDrop<Slot> = const { ManuallyDrop::new(RefCell::new(None)) };
+        }
+        let get = |slot: &Slot| {
+            let slot = &mut *slot.borrow_mut();
+            slot.take_if(|alarm| !alarm.generation.is_current());
+            let new = || Self { rings: EventQueue::default(), generation: Generation::current() };
+            slot.get_or_insert_with(|| Arc::new(new())).clone()
         };
-        let alarm = OWN.try_with(|own| {
-            let own = &mut *own.borrow_mut();
-            own.take_if(|alarm| !alarm.generation.is_current());
-            own.get_or_insert_with(new).clone()
-        });
-        // A thread that is exiting has lost its own, and a new one has to outlast this step.
-        let alarm = alarm.unwrap_or_else(|_| Box::leak(Box::new(new())).clone());
+        let alarm = OWN.try_with(get).unwrap_or_else(|_| LAST.with(|slot| get(slot)));
         alarm.descriptor()?;
         while alarm.rings.try_pop().is_some() {}
         Ok(alarm)
     }
 
-    pub(super) fn set(self: &Arc<Self>, stream: &Stream, interest: Interest) {
-        stream.wake_on(interest, self.number, &Waker::from(self.clone()));
+    /// Its number is its descriptor's, so that the place of a thread that has ended is taken again.
+    pub(super) fn sleeper(self: &Arc<Self>) -> Result<Sleeper> {
+        let waker = Waker::from(Arc::new(Ringer(Arc::downgrade(self))));
+        Ok(Sleeper { number: self.descriptor()? as u64, waker })
     }
 
     pub(super) fn descriptor(&self) -> Result<c_int> {

@@ -1,9 +1,12 @@
 //! A listener that completes connections ahead of `accept`, as TCP's does.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeMap, VecDeque},
+    future::poll_fn,
+    mem,
     net::SocketAddr,
     sync::{Arc, Weak},
+    task::Waker,
 };
 
 use iwarp_rnic::{lock_order, sync::Mutex};
@@ -25,6 +28,8 @@ pub(crate) struct Backlog {
     /// Each that is taken from here has to be [counted off](Self::count_off).
     pub(crate) accepted: Events<Socket>,
     pub(crate) admission: Mutex<lock_order::Leaf, Admission>,
+    /// The threads of a C program that wait for one, by their numbers.
+    pub(crate) sleepers: Mutex<lock_order::Leaf, BTreeMap<u64, Waker>>,
 }
 
 #[derive(Debug)]
@@ -56,13 +61,21 @@ impl Backlog {
     fn admit(&self) {
         while let Some((recipe, (mut request, peers))) = self.next_with_room() {
             match recipe.accept(&mut request, &peers) {
-                Ok(socket) => self.accepted.push(socket),
+                Ok(socket) => {
+                    self.accepted.push(socket);
+                    self.wake_sleepers();
+                }
                 Err(error) => {
                     tracing::warn!(peer = %request.peer(), "{error}; the client is rejected");
                     self.admission.lock().room += 1;
                 }
             }
         }
+    }
+
+    pub(crate) fn wake_sleepers(&self) {
+        let sleepers = mem::take(&mut *self.sleepers.lock());
+        sleepers.into_values().for_each(Waker::wake);
     }
 
     fn next_with_room(&self) -> Option<(Recipe, (ConnectRequest, Terms))> {
@@ -104,8 +117,11 @@ impl Listener {
             backend::admit(Call::Listen)?;
         }
         let admission = Admission { recipe, room: backlog.max(1), waiting: VecDeque::new() };
-        let backlog =
-            Arc::new(Backlog { accepted: Events::new(), admission: Mutex::new(admission) });
+        let backlog = Arc::new(Backlog {
+            accepted: Events::new(),
+            admission: Mutex::new(admission),
+            sleepers: Mutex::default(),
+        });
         let told: Weak<Backlog> = Arc::downgrade(&backlog);
         let observer = move |incoming| {
             let request = ConnectRequest::new(incoming, &device, &config);
@@ -120,7 +136,7 @@ impl Listener {
 
     pub(crate) async fn accept(&self) -> Socket {
         let executor = self.backlog.admission.lock().recipe.executor;
-        std::future::poll_fn(|context| executor.poll_budget(context)).await;
+        poll_fn(|context| executor.poll_budget(context)).await;
         let socket = self.backlog.accepted.next_unbudgeted().await;
         self.backlog.count_off();
         socket

@@ -30,6 +30,8 @@ pub(crate) struct Session {
     sends: SendQueue,
     /// A client has none until the Reply.
     stream: Option<Stream>,
+    /// Whether reading, and writing, have been shut down, perhaps before there was one.
+    is_shut: (bool, bool),
     is_established: bool,
     /// Whether the device has been told to finish what is posted, and to disconnect.
     is_closing: bool,
@@ -92,6 +94,7 @@ impl Session {
             stream: peers.map(|peers| Stream::new(&memory.terms, peers)),
             memory,
             sends: SendQueue::new(depth),
+            is_shut: (false, false),
             is_established: false,
             is_closing: false,
             is_abandoned: false,
@@ -137,6 +140,7 @@ impl Session {
             return self.sleepers.wake_all();
         }
         let Some(stream) = &mut self.stream else { return };
+        stream.shut_down(self.is_shut.0, self.is_shut.1);
         let posted = self.sends.post_controls(stream, &self.queues.pair);
         // A disconnect before the connection is up would flush what has been posted.
         if stream.is_finished() && self.is_established && !self.is_closing {
@@ -262,9 +266,8 @@ impl Session {
     }
 
     pub(crate) fn shut_down(&mut self, how: Shutdown) {
-        if let Some(stream) = &mut self.stream {
-            stream.shut_down(how != Shutdown::Write, how != Shutdown::Read);
-        }
+        self.is_shut.0 |= how != Shutdown::Write;
+        self.is_shut.1 |= how != Shutdown::Read;
         self.proceed();
     }
 }

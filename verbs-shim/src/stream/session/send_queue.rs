@@ -14,6 +14,8 @@ use crate::{
 pub(crate) const INLINE: usize = 128;
 /// The slots that only controls may take, so that they never wait behind data for room.
 pub(crate) const CONTROL_SENDS: u32 = 2 * MAX_CONTROLS as u32;
+/// Those of them that are kept for a Shutdown and a Disconnect. The linger starts only behind those.
+const LAST_SENDS: u32 = 2;
 
 /// The numbers of requests that carry or announce the application's bytes, and of others.
 const DATA: u64 = 1;
@@ -78,7 +80,7 @@ impl SendQueue {
 
     #[inline]
     pub(super) fn post_controls(&mut self, stream: &mut Stream, pair: &QueuePair) -> Result<()> {
-        while self.posted + 2 <= self.depth + CONTROL_SENDS
+        while (stream.is_ending() || self.posted + 2 + LAST_SENDS <= self.depth + CONTROL_SENDS)
             && let Some(Control { entry, word }) = stream.next_control()
         {
             let write = entry.map(|it| (Source::Inline(it.iter().copied().collect()), it.place));
