@@ -11,6 +11,7 @@ mod context;
 mod cq;
 mod cq_ex;
 mod gid;
+mod immediate;
 mod memory;
 mod modify;
 mod post;

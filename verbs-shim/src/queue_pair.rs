@@ -28,7 +28,7 @@ pub struct Capacity {
     pub sends: u32,
     /// Requests in the receive queue. Default 128.
     pub receives: u32,
-    /// Entries in a scatter/gather list. Default 4.
+    /// Entries in a scatter/gather list. Default 4, which stands for the device's limit if that is less.
     pub sges: u32,
     /// Bytes that a request can carry inline. Default 64.
     pub inline: u32,

@@ -6,6 +6,7 @@
 //! events and completions get their order, and how requests are flushed on a device that does not.
 
 mod device;
+mod driver;
 mod ffi;
 mod listener;
 mod pump;

@@ -43,9 +43,9 @@ pub(super) fn translate(done: &WorkCompletion<WrId>) -> ibv_wc {
         qp_num: done.qpn,
         ..Default::default()
     };
-    if let Some([a, b, c, d, ..]) = done.immediate {
+    if let Some(data) = done.immediate {
         (wc.opcode, wc.wc_flags) = (IBV_WC_RECV_RDMA_WITH_IMM, IBV_WC_WITH_IMM);
-        wc.imm_data = u32::from_ne_bytes([a, b, c, d]);
+        wc.imm_data = super::immediate::narrow(data);
     } else if let Some(data) = done.send_immediate {
         (wc.wc_flags, wc.imm_data) = (IBV_WC_WITH_IMM, data.to_be());
     } else if let Some(key) = done.invalidated {

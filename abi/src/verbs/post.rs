@@ -226,15 +226,11 @@ unsafe fn operation(wr: &ibv_send_wr) -> Result<Operation> {
         IBV_WR_SEND_WITH_INV => Operation::Send { solicited, invalidate: Some(Stag(wr.imm_data)) },
         IBV_WR_RDMA_WRITE => Operation::Write(remote()),
         IBV_WR_RDMA_READ => Operation::Read(remote()),
-        IBV_WR_RDMA_WRITE_WITH_IMM => {
-            // Verbs has 32 bits for RFC 7306's 64. They go first, as on Chelsio's adapters.
-            let [a, b, c, d] = wr.imm_data.to_ne_bytes();
-            Operation::Immediate {
-                write: Some(remote()),
-                data: [a, b, c, d, 0, 0, 0, 0],
-                solicited,
-            }
-        }
+        IBV_WR_RDMA_WRITE_WITH_IMM => Operation::Immediate {
+            write: Some(remote()),
+            data: super::immediate::widen(wr.imm_data),
+            solicited,
+        },
         IBV_WR_ATOMIC_FETCH_AND_ADD => {
             Operation::Atomic(word(), Atomic::FetchAdd { add: atomic().compare_add, mask: 0 })
         }

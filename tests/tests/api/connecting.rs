@@ -54,6 +54,15 @@ fn a_rejection_gives_its_reason_and_flushes_early_posts() {
 }
 
 #[test]
+fn a_request_states_the_peers_read_depths() {
+    let (client, listener, depths) =
+        (Endpoint::default(), listen(), iwarp::ReadDepths { ird: 3, ord: 5 });
+    client.pair.connect(listener.address(), &config(|it| it.read_depths = depths), &[]).unwrap();
+    let request = listener.requests().next_timeout(PATIENCE).unwrap();
+    assert_eq!(request.read_depths(), Some(depths));
+}
+
+#[test]
 fn a_dropped_request_is_rejected() {
     let (client, listener) = (Endpoint::default(), listen());
     drop(knock(&client, &listener, &[]));

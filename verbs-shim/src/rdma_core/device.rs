@@ -9,14 +9,13 @@ use std::{
 use iwarp_rnic::limits;
 
 use super::{
+    driver::Driver,
     ffi::{Context, Cq, Pd},
     pump::Pump,
     queue_pair::HIDDEN_SENDS,
 };
 use crate::{Capabilities, Rtr, RtrSet};
 
-/// The vendor ID of Linux's siw.
-const SIW: u32 = 0x62_6D74;
 /// siw's provider takes a queue that the kernel maps at offset 0x90000 for a failure, and the next
 /// attempt gets the same offset. A first, unused queue of this many entries covers that place.
 const SIW_FILLER: u32 = 1 << 15;
@@ -29,7 +28,7 @@ pub(crate) struct Device {
     pub(crate) name: String,
     pub(crate) is_iwarp: bool,
     pub(crate) capabilities: Capabilities,
-    is_siw: bool,
+    pub(super) driver: Driver,
     filler: OnceLock<Option<Cq>>,
 }
 
@@ -45,12 +44,12 @@ pub(crate) fn devices() -> Result<&'static [Device], &'static str> {
 impl Device {
     fn new(context: Context) -> io::Result<Self> {
         let ((name, is_iwarp), (device, port)) = (context.identity(), context.attributes()?);
-        let is_siw = device.vendor_id == SIW;
+        let driver = Driver::new(device.vendor_id, is_iwarp);
         let count = |limit: i32| u32::try_from(limit).unwrap_or(0);
         let read_depth = count(device.max_qp_rd_atom.min(device.max_qp_init_rd_atom));
         let capabilities = Capabilities {
             rtr: RtrSet::from_iter([Rtr::Write, Rtr::Send]),
-            enforces_gate: !is_siw,
+            enforces_gate: driver != Driver::Siw,
             wire_options: false,
             waits_for_receives: !is_iwarp,
             terminate_causes: false,
@@ -69,11 +68,11 @@ impl Device {
             max_read_depth: read_depth.min(limits::READ_DEPTH.into()) as u16,
             max_private_data: PORTABLE_PRIVATE_DATA,
         };
-        Ok(Self { context, name, is_iwarp, capabilities, is_siw, filler: OnceLock::new() })
+        Ok(Self { context, name, is_iwarp, capabilities, driver, filler: OnceLock::new() })
     }
 
     pub(crate) fn domain(&'static self) -> io::Result<Arc<Pd>> {
-        if self.is_siw {
+        if self.driver == Driver::Siw {
             self.filler.get_or_init(|| Cq::new(&self.context, SIW_FILLER).ok());
         }
         Pd::new(&self.context)

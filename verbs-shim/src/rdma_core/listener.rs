@@ -64,13 +64,8 @@ impl Handler for RequestHandler {
         let DeviceEvent::Connection(event) = event else { return };
         let CmEvent { requester: Some(id), private_data, .. } = event else { return };
         let (Some(local), Some(peer)) = (id.local(), id.peer()) else { return };
-        // Linux's iWARP connection manager hands on the peer's two depths under each other's names.
-        let (ird, ord) = match self.device.is_iwarp {
-            true => (event.responder_resources.into(), event.initiator_depth.into()),
-            false => (event.initiator_depth.into(), event.responder_resources.into()),
-        };
-        // siw reports zeros for revision 1, which states none.
-        let read_depths = ((ird, ord) != (0, 0)).then_some(ReadDepths { ird, ord });
+        let read_depths =
+            self.device.driver.peers_depths(event.initiator_depth, event.responder_resources);
         // A wildcard listener hears from every device.
         let is_ours = id.device() == self.device.context.key();
         let incoming =

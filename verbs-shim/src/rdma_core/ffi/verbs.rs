@@ -252,7 +252,12 @@ impl SendRequest<'_> {
     pub(super) fn to_c(self) -> io::Result<ibv_send_wr> {
         let mut request = ibv_send_wr {
             wr_id: self.id,
-            sg_list: self.sges.as_ptr().cast_mut().cast(),
+            // irdma's provider reads the first entry of any list that is not null.
+            sg_list: if self.sges.is_empty() {
+                ptr::null_mut()
+            } else {
+                self.sges.as_ptr().cast_mut().cast()
+            },
             num_sge: self.sges.len() as _,
             send_flags: IBV_SEND_SIGNALED,
             ..Default::default()
@@ -272,5 +277,16 @@ impl SendRequest<'_> {
             (request.wr.rdma.remote_addr, request.wr.rdma.rkey) = (remote.offset, remote.stag.0);
         }
         Ok(request)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_empty_request_has_no_list() {
+        let operation = Operation::Send { solicited: false, invalidate: None };
+        assert!(SendRequest { id: 0, operation, sges: &[] }.to_c().unwrap().sg_list.is_null());
     }
 }

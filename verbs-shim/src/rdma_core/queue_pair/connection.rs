@@ -244,11 +244,8 @@ impl Connection {
                 self.close(End::Interrupted(Wait::FirstFrame));
             }
             RDMA_CM_EVENT_DISCONNECTED => self.close(End::Closed),
-            // This error without a reason is TCP's. siw gives another for a rejection.
-            RDMA_CM_EVENT_REJECTED
-                if event.status != -libc::ECONNREFUSED || !event.private_data.is_empty() =>
-            {
-                self.close(End::Rejected { private_data: event.private_data, read_depths: None });
+            RDMA_CM_EVENT_REJECTED => {
+                self.close(self.device.driver.rejection(event.status, event.private_data));
             }
             RDMA_CM_EVENT_TIMEWAIT_EXIT | RDMA_CM_EVENT_ADDR_CHANGE => {}
             _ if event.status < 0 => return Err(io::Error::from_raw_os_error(-event.status)),

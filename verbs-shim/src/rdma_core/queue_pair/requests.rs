@@ -134,7 +134,12 @@ pub(super) struct Requests {
 
 impl Requests {
     pub(super) fn new(parts: &Parts<'_>) -> Result<Self> {
-        let (capacity, can) = (parts.capacity, parts.domain.device().capabilities());
+        let (mut capacity, can) = (parts.capacity, parts.domain.device().capabilities());
+        // The default has to serve on every device, and erdma takes only one.
+        if capacity.send_sges == crate::Capacity::default().sges {
+            capacity.send_sges = capacity.send_sges.min(can.max_sges);
+            capacity.receive_sges = capacity.send_sges;
+        }
         for (what, asked, limit) in [
             ("the depth of the send queue", capacity.sends, can.max_queue_depth),
             ("the depth of the receive queue", capacity.receives, can.max_queue_depth),
