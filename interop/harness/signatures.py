@@ -34,6 +34,12 @@ SIGNATURES = [
         failure=r"\A.*without a Terminate",
     ),
     Signature(
+        "siw-omits-terminate",
+        why="the capture has our frame, and no Terminate in siw's answer",
+        cases="extensions_siw/*",
+        failure=r"\Asiw closed without a Terminate",
+    ),
+    Signature(
         "qemu-ready-race",
         why="QEMU's target has two receives on one buffer, and has byte-swapped it twice",
         cases="qemu/*postcopy",

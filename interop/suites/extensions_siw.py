@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness import Case, Host, Pair, Siw, perftest
+from harness import Case, Host, Pair, Siw, expect, perftest, wire
 from suites.abi import COMPILE, LIBRARIES, PROGRAMS
 
 
@@ -26,6 +26,14 @@ def send_with_immediate_is_refused() -> None:
     program.chmod(0o755)
     place = ["env", f"PEER={pair.server.address}", f"PORT={pair.port}"]
     with pair.serve(["rping", "-s", "-p", str(pair.port)]):
-        with pair.connect([*place, str(program), "it_is_refused"]) as client:
-            client.finish()
-            client.expect_output("a Send with Immediate needs a current iwarp at both ends")
+        with (
+            wire.record(pair.port) as (ours, siws),
+            pair.connect([*place, str(program), "it_is_refused"]) as client,
+        ):
+            client.finish(None)
+        expect(any(it.opcode > wire.TERMINATE for it in ours.fpdus()), "we sent no immediate")
+        # The wire tells siw's silence from a Terminate that we lost.
+        is_refused = any(it.opcode == wire.TERMINATE for it in siws.fpdus())
+        expect(is_refused, "siw closed without a Terminate")
+        client.finish()
+        client.expect_output("a Send with Immediate needs a current iwarp at both ends")
